@@ -1,0 +1,91 @@
+"""The bounded queue from which batches are formed. Pure policy: no threads, and the time is passed in."""
+
+from collections import OrderedDict, deque
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from lookonce.events import Frame, SourceEvent
+from lookonce.placement import Pixels, Placement
+
+if TYPE_CHECKING:
+    from lookonce.video.pictures import Picture
+
+FRAMES_PER_CAMERA = 2
+_NOTICES_PER_CAMERA = 4
+# Passing a batch costs about the same whatever its size, so frames of files wait this long for company.
+LINGER_SECONDS = 0.1
+
+
+@dataclass(slots=True)
+class Item:
+    """An event on its way. A frame event comes with its pixels, and has no detections yet."""
+
+    event: SourceEvent
+    live: bool
+    queued_at: float
+    scaled: tuple[Pixels, Placement] | None = None
+    share_read: float = 0.0
+    picture: "Picture | None" = None
+
+
+class FrameQueue:
+    """Files share one line and wait for room. Each camera has a short line of its own, and drops its oldest frame."""
+
+    def __init__(self, batch_size: int) -> None:
+        self._batch_size = batch_size
+        self._files: deque[Item] = deque()
+        self._file_frames = 0
+        self._cameras: OrderedDict[str, deque[Item]] = OrderedDict()
+        self._numbering: dict[str, tuple[int, int]] = {}  # each camera's epoch and next seq
+
+    def __bool__(self) -> bool:
+        return bool(self._files or self._cameras)
+
+    def has_room(self, item: Item) -> bool:
+        if item.live:
+            waiting = len(self._cameras.get(item.event.source, ()))
+            return isinstance(item.event, Frame) or waiting < FRAMES_PER_CAMERA + _NOTICES_PER_CAMERA
+        return self._file_frames < self._batch_size and len(self._files) < 4 * self._batch_size
+
+    def put(self, item: Item) -> bool:
+        """Returns whether an older frame was dropped to make room."""
+        if not item.live:
+            self._files.append(item)
+            self._file_frames += isinstance(item.event, Frame)
+            return False
+        line = self._cameras.setdefault(item.event.source, deque())
+        line.append(item)
+        frames = [at for at, waiting in enumerate(line) if isinstance(waiting.event, Frame)]
+        if len(frames) > FRAMES_PER_CAMERA:
+            del line[frames[0]]
+        return len(frames) > FRAMES_PER_CAMERA
+
+    def wait_seconds(self, now: float) -> float | None:
+        """How much longer to wait for a fuller batch; None if there is nothing to take."""
+        if self._cameras or (self._files and not self.has_room(self._files[0])):
+            return 0.0
+        return max(0.0, self._files[0].queued_at + LINGER_SECONDS - now) if self._files else None
+
+    def take(self, max_frames: int) -> list[Item]:
+        """Cameras first and in turn, carrying on from the last call; files get what is left."""
+        items: list[Item] = []
+        while self and max_frames:
+            items.append(self._next_of_a_camera() if self._cameras else self._next_of_a_file())
+            max_frames -= isinstance(items[-1].event, Frame)
+        return items
+
+    def _next_of_a_file(self) -> Item:
+        item = self._files.popleft()
+        self._file_frames -= isinstance(item.event, Frame)
+        return item
+
+    def _next_of_a_camera(self) -> Item:
+        name, line = self._cameras.popitem(last=False)
+        item = line.popleft()
+        if line:
+            self._cameras[name] = line
+        # Numbered only now that it can no longer be dropped, so that seq has no gap.
+        epoch, seq = self._numbering.get(name, (-1, 0))
+        item.event.seq = seq if epoch == item.event.epoch else 0
+        self._numbering[name] = item.event.epoch, item.event.seq + 1
+        return item

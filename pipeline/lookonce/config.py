@@ -1,0 +1,115 @@
+"""Every setting, validated. `config_file` reads them from TOML."""
+
+import os
+import re
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from lookonce.errors import UsageError
+
+NAME_PATTERN = re.compile(r"[A-Za-z0-9_.-]+")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def check_name(name: str) -> str:
+    if not NAME_PATTERN.fullmatch(name):
+        raise UsageError(f"{name!r} is not a valid name: use letters, digits, '_', '.' and '-'")
+    return name
+
+
+def _seconds(duration: Any) -> Any:
+    if not isinstance(duration, str):
+        return duration
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", duration.strip())
+    if not match:
+        raise ValueError(f"{duration!r} is not a duration such as 90s, 15m, 1h or 7d")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+Resize = Literal["letterbox", "stretch"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+_Name = Annotated[str, AfterValidator(check_name)]
+_Location = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
+_Fraction = Annotated[float, Field(ge=0, le=1)]
+_Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                near = get_close_matches(str(key), cls.model_fields, n=1)
+                hint = f"did you mean {near[0]!r}?" if near else f"the keys are {', '.join(cls.model_fields)}"
+                raise ValueError(f"unknown key {key!r}; {hint}")
+        return values
+
+
+class ModelConfig(_Table):
+    name: _Location | None = None
+    cfg: _Location | None = None
+    labels: _Location | None = None
+    resize: Resize | None = None
+    threshold: _Fraction = 0.25
+    nms_iou: _Fraction = 0.45
+    threshold_on: Literal["score", "objectness"] = "score"
+    rank_by: Literal["score", "objectness"] = "score"
+    class_agnostic: bool = False
+    multi_label: bool = False
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    precision: Precision = "auto"
+    batch_size: Annotated[int, Field(ge=1, le=1024)] | None = None
+
+    def selection(self) -> dict[str, Any]:
+        """The settings that choose among the network's boxes: the arguments of `yolo.Selection`."""
+        return self.model_dump(
+            include={"threshold", "nms_iou", "threshold_on", "rank_by", "class_agnostic", "multi_label"}
+        )
+
+
+class RedisConfig(_Table):
+    url: Annotated[str | None, Field(repr=False)] = None
+    retain: Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)] = 3600.0
+
+
+class RayConfig(_Table):
+    address: str | None = None
+
+
+class MetricsConfig(_Table):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 9464
+
+
+class SourceConfig(_Table):
+    url: Annotated[_Location, Field(repr=False)]
+    fps: _Rate | None = None
+    live: bool = False
+
+
+class Config(_Table):
+    """A job's settings. `sources` is a list of what the command line takes, or a table of named sources."""
+
+    sources: list[_Location] | dict[_Name, SourceConfig] = Field(default=[], repr=False)
+    job: _Name | None = None
+    fps: _Rate | None = None
+    live: bool = False
+    model: ModelConfig = ModelConfig()
+    redis: RedisConfig = RedisConfig()
+    ray: RayConfig = RayConfig()
+    metrics: MetricsConfig = MetricsConfig()
+
+
+def explain(error: ValidationError) -> str:
+    """One line on the first problem. It quotes a number, but never text, which might be a secret."""
+    # Of the two forms that `sources` may take, the one that the user meant fails deeper down.
+    problem = max(error.errors(), key=lambda problem: len(problem["loc"]) + (problem["type"] == "value_error"))
+    key = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    value = f", not {problem['input']}" if isinstance(problem["input"], int | float) else ""
+    return f"{key}: {message}{value}" if key else message

@@ -1,0 +1,66 @@
+"""The detector as a Python object."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import ValidationError
+
+from lookonce.config import ModelConfig, explain
+from lookonce.detections import Detections
+from lookonce.errors import BadMediaError, UsageError
+from lookonce.models.model import load_model
+from lookonce.predictor import Predictor
+from lookonce.video.images import picture_from_array, picture_from_pil, read_image
+from lookonce.video.pictures import Picture, Scaler
+
+ImageLike = np.ndarray | torch.Tensor | Image.Image | str | os.PathLike[str]
+
+
+class Detector:
+    """Finds objects in pictures, in this process.
+
+    `model` is a Darknet .weights file or an official model's name. The settings are the keys of the config
+    file's `[model]` table, such as `threshold`, `labels` and `device`.
+    """
+
+    def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        try:
+            config = ModelConfig.model_validate({"name": model, **settings})
+        except ValidationError as error:
+            raise UsageError(explain(error)) from None
+        self._predictor = Predictor(load_model(config), config)
+        self.labels = self._predictor.labels
+
+    @overload
+    def __call__(self, images: ImageLike) -> Detections: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, images: Sequence[ImageLike]) -> list[Detections]: ...
+    def __call__(self, images: ImageLike | Sequence[ImageLike]) -> Detections | list[Detections]:
+        """Detect in an RGB array or tensor, a PIL image or an image file. A list in gives a list out."""
+        if isinstance(images, str | bytes) or not isinstance(images, Sequence):
+            return self([images])[0]
+        scale, size = Scaler(self._predictor.canvas), self._predictor.batch_size
+        found = []
+        for start in range(0, len(images), size):
+            scaled = [scale(_picture(image)) for image in images[start : start + size]]
+            found += self._predictor(scale.canvas.stack(scaled)).split(self.labels)
+        return found
+
+
+def _picture(image: object) -> Picture:
+    if isinstance(image, torch.Tensor):
+        image = (image.float() if image.is_floating_point() else image).numpy(force=True)
+    if isinstance(image, np.ndarray):
+        return picture_from_array(image)
+    if isinstance(image, Image.Image):
+        return picture_from_pil(image)
+    if not isinstance(image, str | os.PathLike):
+        raise UsageError(f"expected an array, a tensor, a PIL image or a path, got {type(image).__name__}")
+    try:
+        return read_image(os.fspath(image))
+    except BadMediaError as error:
+        raise BadMediaError(f"{image}: {error}") from None

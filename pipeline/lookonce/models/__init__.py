@@ -1,0 +1,1 @@
+"""Model files and the network they describe. Only `network` loads torch."""

@@ -1,0 +1,150 @@
+"""From what the user lists (files, folders, globs, URLs) to named sources."""
+
+import glob
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from lookonce.config import NAME_PATTERN, Config
+from lookonce.errors import UsageError
+from lookonce.urls import scheme_of, without_secrets
+
+IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in "avif bmp jfif jpeg jpg pgm png ppm tif tiff webp".split())
+VIDEO_SUFFIXES = tuple(
+    f".{suffix}"
+    for suffix in """264 265 3g2 3gp asf avi dav dv f4v flv gif h264 h265 hevc ivf m2t m2ts m2v m4v mjpeg mjpg mkv mov
+    mp4 mpeg mpg mts mxf nut ogv rm rmvb ts vob webm wmv wtv y4m""".split()
+)
+LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "udp", "tcp")
+FILE_SCHEMES = ("http", "https")
+FILES = "files"  # what the metrics call all files together, so no camera may have this name
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    name: str
+    location: str = field(repr=False)  # an absolute path, or a URL that may hold secrets
+    live: bool = False
+    fps: float | None = None
+
+
+def is_image(location: str) -> bool:
+    return location.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_webcam(location: str) -> bool:
+    return location.startswith(("/dev/video", "/dev/v4l/"))
+
+
+def resolve_sources(config: Config) -> list[Source]:
+    """Every source of the job, once each, in the order given. A folder's or glob's files are sorted."""
+    if isinstance(config.sources, dict):
+        groups = [
+            _expand(name, entry.url, entry.live or config.live, entry.fps or config.fps)
+            for name, entry in config.sources.items()
+        ]
+    else:
+        groups = [_expand(*_split_name(argument), config.live, config.fps) for argument in config.sources]
+    sources: dict[str, Source] = {}
+    for group in groups:
+        for source in group:
+            if sources.setdefault(source.name, source) != source:
+                raise UsageError(f"two sources are named {source.name}; give each its own with NAME=SOURCE")
+            if source.live and source.name == FILES:
+                raise UsageError(f"a camera cannot be named {FILES!r}, which the metrics use for all files")
+    if not sources:
+        raise UsageError("no sources given: name a file, folder, glob or URL, or a --config that lists some")
+    return list(sources.values())
+
+
+def _split_name(argument: str) -> tuple[str | None, str]:
+    name, equals, location = argument.partition("=")
+    if equals and NAME_PATTERN.fullmatch(name) and not os.path.lexists(argument):
+        return name, location
+    return None, argument
+
+
+def _expand(name: str | None, location: str, live: bool, fps: float | None) -> Iterator[Source]:
+    if scheme := scheme_of(location):
+        yield _remote(name, scheme + location[len(scheme) :], live or scheme in LIVE_SCHEMES, fps)
+    elif is_webcam(location):
+        yield Source(name or Path(location).name, location, True, fps)
+    elif os.path.isfile(location):
+        yield Source(name or _text(location), _readable(location), live, fps)
+    else:
+        root, paths = _find(location)
+        for path in paths:
+            full_name = f"{name}/{os.path.relpath(path, root)}" if name else path
+            yield Source(_text(full_name), _readable(path), live, fps)
+
+
+def _remote(name: str | None, url: str, live: bool, fps: float | None) -> Source:
+    scheme = url.partition(":")[0]
+    if scheme not in LIVE_SCHEMES + FILE_SCHEMES:
+        raise UsageError(f"{scheme}:// is not supported; use a path or one of {', '.join(FILE_SCHEMES + LIVE_SCHEMES)}")
+    try:
+        parts = urlsplit(url)
+        host, _ = parts.hostname, parts.port
+    except ValueError:
+        host = None
+    if not host:
+        raise UsageError(
+            f"{name or f'a {scheme}:// source'} has no valid host and port; in a password, write / ? # as %2F %3F %23"
+        )
+    public = without_secrets(url)
+    if live:  # cameras on one host may differ only in their query, as in ?channel=2
+        digest = hashlib.sha256(f"{public}?{parts.query}".encode()).hexdigest()
+        public = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', host)}-{digest[:6]}"
+    return Source(name or public, url, live, fps)
+
+
+def _find(location: str) -> tuple[str, list[str]]:
+    """The media files of a folder or glob, and the folder that they are all in."""
+    if os.path.isdir(location):
+        root, paths, problem = location, list(_walk(location)), "holds no video or image file"
+    elif re.search(r"[*?[]", location):
+        root = os.path.dirname(re.split(r"[*?[]", location)[0]) or "."
+        # A pattern that spells out its extension is taken at its word; `*` also matches stray files.
+        any_kind = re.search(r"\.\w+$", location)
+        paths, problem = [], "matches no video or image file"
+        for match in sorted(glob.glob(location, recursive=True)):
+            paths += _walk(match) if Path(match).is_dir() else [match] if any_kind or _is_media(match) else []
+    else:
+        root, paths, problem = "", [], "is not a regular file" if os.path.exists(location) else "does not exist"
+    if not paths:
+        # What looks like a URL with a mistyped scheme may hold a password.
+        raise UsageError(f"source {re.sub(r':[^@]*@', ':...@', _text(location)) or repr('')} {problem}")
+    return root, paths
+
+
+def _walk(folder: str) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise UsageError(f"cannot list {_text(error.filename)}: {error.strerror}")
+
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (os.path.join(parent, name) for name in sorted(files) if _is_media(name) and name[0] != ".")
+
+
+def _is_media(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES + IMAGE_SUFFIXES)
+
+
+def _readable(path: str) -> str:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        raise UsageError(f"source {_text(path)} is not a file that can be read")
+    return str(Path(path).absolute())
+
+
+def _text(path: str) -> str:
+    """A file name need not be valid UTF-8, but an event must be."""
+    return os.fsencode(path).decode(errors="backslashreplace")

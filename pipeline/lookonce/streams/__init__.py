@@ -1,0 +1,1 @@
+"""Jobs and their events in Redis: the only code that uses it."""

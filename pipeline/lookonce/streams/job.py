@@ -1,0 +1,129 @@
+"""What Redis holds for one job. docs/events.md describes the keys."""
+
+import json
+import time
+from typing import Any
+
+import msgspec
+
+from lookonce.config import check_name
+from lookonce.errors import UsageError
+from lookonce.events import Status
+from lookonce.sources import Source
+from lookonce.streams.connection import Client
+from lookonce.tasks import Task
+
+FORMAT = 1
+_INDEX = "lookonce:jobs"
+
+
+class Progress(msgspec.Struct, omit_defaults=True):
+    """How much of a source is stored."""
+
+    epoch: int
+    seq: int  # of its next event
+    status: Status | None = None  # set once a file has ended
+    error: str | None = None
+
+    @property
+    def frames(self) -> int:
+        """Of a file."""
+        return self.seq - (self.status is not None)
+
+
+class Job:
+    def __init__(self, client: Client, name: str) -> None:
+        self.client, self.name = client, check_name(name)
+        # The braces put all of a job's keys in one hash slot, so that one script may write to them all.
+        prefix = f"lookonce:{{{name}}}"
+        self.events_key, self.progress_key, self.lease_key = f"{prefix}:events", f"{prefix}:progress", f"{prefix}:lease"
+        self.info_key, self.files_key = f"{prefix}:info", f"{prefix}:files"
+
+    @classmethod
+    def latest(cls, client: Client) -> "Job":
+        for name in client.zrevrange(_INDEX, 0, 0):
+            return cls(client, name.decode())
+        raise UsageError("this Redis holds no job yet; start one with `lookonce run`, or name one to wait for")
+
+    def exists(self) -> bool:
+        return bool(self.client.exists(self.info_key))
+
+    def has_ended(self) -> bool:
+        return bool(self.client.hexists(self.info_key, "ended"))
+
+    def has_files(self) -> bool:
+        return bool(self.client.exists(self.files_key))
+
+    def progress(self, sources: list[str] | None = None) -> dict[str, Progress]:
+        """Of these sources, or of all, if anything of them is stored."""
+        if sources is None:
+            stored = [(name.decode(), value) for name, value in self.client.hscan_iter(self.progress_key, count=5000)]
+        else:
+            stored = list(zip(sources, self.client.hmget(self.progress_key, sources) if sources else [], strict=True))
+        decode = msgspec.json.Decoder(Progress).decode
+        return {name: decode(value) for name, value in stored if value}
+
+    def tasks_left(self, sources: list[Source]) -> list[Task]:
+        """The sources that have not ended, each from where its stored events stop."""
+        progress = self.progress([source.name for source in sources])
+        tasks = []
+        for source in sources:
+            stored = progress.get(source.name)
+            if not stored:
+                tasks.append(Task(source))
+            elif source.live != bool(stored.epoch):
+                was = "a camera" if stored.epoch else "a file"
+                raise UsageError(f"{source.name} was {was} in job {self.name}; use another name or another --job")
+            elif not stored.status:
+                tasks.append(Task(source, stored.epoch, stored.seq))
+        return tasks
+
+    def check_resumable(self, settings: dict[str, Any], files: dict[str, dict[str, Any]]) -> None:
+        """Refuse to add results to those that other settings or other files gave."""
+        stored_format, stored_settings = self.client.hmget(self.info_key, ["format", "settings"])
+        if int(stored_format or FORMAT) > FORMAT:
+            raise UsageError(f"job {self.name} was stored by a newer lookonce; upgrade this one")
+        started = self.progress()
+        stored_files = {
+            name.decode(): json.loads(identity)
+            for name, identity in self.client.hscan_iter(self.files_key, count=5000)
+            if name.decode() in started
+        }
+        if not files or not stored_files:
+            return
+        comparisons = [("", json.loads(stored_settings), settings)]
+        comparisons += [(f"{name}'s ", stored_files[name], files[name]) for name in files if name in stored_files]
+        for owner, before, now in comparisons:
+            for key in now:
+                if before.get(key) != now[key]:
+                    raise UsageError(
+                        f"job {self.name} cannot resume: {owner}{key} was {before.get(key)} and is now {now[key]}; "
+                        "restore it, or use another --job"
+                    )
+
+    def register(self, settings: dict[str, Any], files: dict[str, dict[str, Any]], more_to_come: bool) -> None:
+        with self.client.pipeline() as steps:
+            steps.hset(self.info_key, "format", FORMAT)
+            if files:
+                steps.hset(self.info_key, "settings", json.dumps(settings))
+                steps.hset(self.files_key, mapping={name: json.dumps(identity) for name, identity in files.items()})
+            if more_to_come:
+                steps.hdel(self.info_key, "ended")
+            steps.execute()
+        self.client.zadd(_INDEX, {self.name: time.time()})
+
+    def forget_if_empty(self) -> None:
+        """So that a run that never got going doesn't become the latest job."""
+        if not self.client.exists(self.progress_key):
+            self.client.delete(self.info_key, self.files_key)
+            self.client.zrem(_INDEX, self.name)
+
+    def trim(self, retain_seconds: float) -> None:
+        """Drop the events that are older than this and that every consumer group has acknowledged."""
+        if self.has_files() or not self.client.exists(self.events_key):
+            return
+        oldest = [int((self.client.time()[0] - retain_seconds) * 1000)]
+        for group in self.client.xinfo_groups(self.events_key):
+            unacknowledged = self.client.xpending(self.events_key, group["name"])["min"]
+            oldest.append(int((unacknowledged or group["last-delivered-id"]).partition(b"-")[0]))
+        self.client.xtrim(self.events_key, minid=max(0, min(oldest)), approximate=False)

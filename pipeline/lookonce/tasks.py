@@ -1,0 +1,84 @@
+"""Which source is read next, by whom, and from where. Pure policy: no Ray, no Redis, no clock."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from lookonce.sources import Source
+
+# A file is blamed once the decoder has died this often with that file alone in it, and no further on.
+CRASHES_TO_GIVE_UP = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """A source, and what is already stored of it."""
+
+    source: Source
+    epoch: int = 0
+    seq: int = 0
+    give_up: str | None = None  # end the file with this error, without opening it
+
+
+@dataclass
+class Hand:
+    """The tasks that one decoder holds."""
+
+    file_threads: int
+    files: dict[str, Task] = field(default_factory=dict)
+    cameras: dict[str, Task] = field(default_factory=dict)
+    just_finished: int = 0
+
+    def finish(self, name: str) -> None:
+        del self.files[name]
+        self.just_finished += 1
+
+
+class Dealer:
+    def __init__(self) -> None:
+        self._files: deque[Task] = deque()
+        self._cameras: deque[Task] = deque()
+        self._suspects: dict[str, tuple[int, int]] = {}  # the seq reached at its last crash, and crashes there
+
+    def __bool__(self) -> bool:
+        return bool(self._files or self._cameras)
+
+    def add(self, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            (self._cameras if task.source.live else self._files).append(task)
+
+    def deal(self, hands: list[Hand]) -> list[list[Task]]:
+        """New tasks for each hand, which are added to it. Hands take turns, so that a few long files spread out."""
+        dealt: list[list[Task]] = [[] for _ in hands]
+        while self._cameras and hands:
+            at, task = min(range(len(hands)), key=lambda at: len(hands[at].cameras)), self._cameras.popleft()
+            hands[at].cameras[task.source.name] = task
+            dealt[at].append(task)
+        while self._files and (willing := [at for at, hand in enumerate(hands) if self._takes_next_file(hand)]):
+            at, task = min(willing, key=lambda at: len(hands[at].files)), self._files.popleft()
+            hands[at].files[task.source.name] = task
+            dealt[at].append(task)
+        for hand in hands:
+            hand.just_finished = hand.just_finished * 3 // 4
+        return dealt
+
+    def _takes_next_file(self, hand: Hand) -> bool:
+        if not hand.files:
+            return True
+        if self._files[0].source.name in self._suspects or next(iter(hand.files)) in self._suspects:
+            return False  # a suspect runs alone, so that another crash shows whether it is to blame
+        # Short files are dealt ahead, in step with how fast they go, so that no decoder waits for the next deal.
+        return len(hand.files) < hand.file_threads + 1 + 2 * hand.just_finished
+
+    def take_back(self, hand: Hand, resume: Mapping[str, Task], decoder_died: bool) -> None:
+        """Deal a failed decoder's tasks again. `resume` has each that is not finished, as Redis now has it."""
+        self._cameras += [resume[name] for name in hand.cameras]
+        for task in reversed([resume[name] for name in hand.files if name in resume]):
+            name = task.source.name
+            if decoder_died:
+                seq, crashes = self._suspects.get(name, (-1, 0))
+                crashes = crashes + 1 if seq == task.seq else 0
+                self._suspects[name] = task.seq, crashes
+                if crashes >= CRASHES_TO_GIVE_UP:
+                    task = replace(task, give_up="crashes the decoder")
+            self._files.appendleft(task)

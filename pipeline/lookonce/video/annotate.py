@@ -1,0 +1,134 @@
+"""Detections drawn onto the pictures they were found in, saved as video or images."""
+
+import colorsys
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from lookonce.errors import UnfinishedError, UsageError
+from lookonce.events import Detection, Frame
+from lookonce.sources import Source, is_image
+from lookonce.urls import scheme_of
+from lookonce.video.pictures import Converter, Picture
+
+_VIDEO_CODECS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".ts": "libx264", ".webm": "libvpx-vp9"}
+_TIME_BASE = Fraction(1, 90000)
+_GOLDEN_TURN = 0.618034  # hues this far apart stay distinct for many classes
+
+
+def plan_outputs(out: Path, sources: Sequence[Source]) -> dict[str, Path]:
+    """Each source's annotated file: `out` itself, or a file in it if it is a folder or has no extension."""
+    if out.is_dir() or not out.suffix:
+        paths: dict[str, Path] = {}
+        taken: set[str] = set()
+        for source in sources:
+            stem = Path(source.name).stem if scheme_of(source.name) or not source.live else source.name
+            suffix = ".jpg" if is_image(source.location) else ".mp4"
+            name, copy = stem + suffix, 1
+            while name.lower() in taken:
+                copy += 1
+                name = f"{stem}-{copy}{suffix}"
+            taken.add(name.lower())
+            paths[source.name] = out / name
+    elif len(sources) > 1:
+        raise UsageError(f"--annotate {out} is one file, but there are {len(sources)} sources; give a folder")
+    elif out.suffix.lower() in _VIDEO_CODECS or (is_image(str(out)) and is_image(sources[0].location)):
+        paths = {sources[0].name: out}
+    else:
+        kinds = ", ".join([*_VIDEO_CODECS, *([".jpg", ".png"] if is_image(sources[0].location) else [])])
+        raise UsageError(f"--annotate {out} must be a folder or, for this source, end in one of {kinds}")
+
+    inputs = {_inode(Path(source.location)) for source in sources if not scheme_of(source.location)}
+    for path in paths.values():
+        if path.exists() and _inode(path) in inputs:
+            raise UsageError(f"--annotate would overwrite the source {path}")
+    try:
+        next(iter(paths.values())).parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write to {out}: {error.strerror}") from None
+    return paths
+
+
+def _inode(path: Path) -> tuple[int, int]:
+    stat = path.stat()
+    return stat.st_dev, stat.st_ino
+
+
+class Annotator:
+    """Writes each source's pictures to its path, with their detections drawn on."""
+
+    def __init__(self, paths: dict[str, Path]) -> None:
+        self._paths, self._converter = paths, Converter()
+        self._videos: dict[str, _VideoFile] = {}
+
+    def add(self, event: Frame, picture: Picture) -> None:
+        path = self._paths[event.source]
+        image = Image.fromarray(self._converter.rgb(picture, event.width, event.height))
+        draw(image, event.detections)
+        try:
+            if is_image(str(path)):
+                image.save(path, quality=92)
+                return
+            if event.source not in self._videos:
+                self._videos[event.source] = _VideoFile(path, image.size)
+            self._videos[event.source].add(image, event)
+        except (av.FFmpegError, OSError) as error:
+            raise UnfinishedError(f"cannot write {path}: {error.strerror or error}") from None
+
+    def finish(self, source: str) -> None:
+        if video := self._videos.pop(source, None):
+            video.close()
+
+    def close(self) -> None:
+        for source in list(self._videos):
+            self.finish(source)
+
+
+def draw(image: Image.Image, detections: Sequence[Detection]) -> None:
+    pen = ImageDraw.Draw(image)
+    line = max(2, min(image.size) // 240)
+    font = _font(7 * line)
+    for detection in reversed(detections):  # the best goes on top
+        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(detection.class_id * _GOLDEN_TURN % 1, 0.6, 1))
+        caption = f"{detection.label} {detection.score:.2f}"
+        width, height = font.getlength(caption) + 2 * line, 9 * line
+        left, top = max(0, min(detection.box[0], image.width - width)), max(0, detection.box[1] - height)
+        pen.rectangle(detection.box, outline=colour, width=line)
+        pen.rectangle((left, top, left + width, top + height), fill=colour)
+        pen.text((left + line, top), caption, fill="black", font=font)
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
+
+
+class _VideoFile:
+    def __init__(self, path: Path, size: tuple[int, int]) -> None:
+        self._container = av.open(str(path.absolute()), "w")
+        options = {"preset": "veryfast", "crf": "21", "deadline": "realtime", "cpu-used": "8"}
+        stream = self._container.add_stream(_VIDEO_CODECS[path.suffix.lower()], options=options)
+        assert isinstance(stream, av.VideoStream)
+        stream.width, stream.height = (side + side % 2 for side in size)  # 4:2:0 needs even sides
+        stream.pix_fmt = "yuv420p"
+        stream.time_base = stream.codec_context.time_base = _TIME_BASE
+        stream.codec_context.max_b_frames = 0  # with them, uneven timestamps give MP4 a wrong duration
+        self._stream = stream
+        self._epoch, self._epoch_start, self._pts = -1, 0, -1
+
+    def add(self, image: Image.Image, event: Frame) -> None:
+        if event.epoch != self._epoch:  # a camera's time starts again when it reconnects
+            self._epoch, self._epoch_start = event.epoch, self._pts + 1
+        frame = av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")
+        frame.pts = self._pts = max(self._pts + 1, self._epoch_start + round(event.pts_s / _TIME_BASE))
+        frame.time_base = _TIME_BASE
+        self._container.mux(self._stream.encode(frame))
+
+    def close(self) -> None:
+        with self._container:
+            self._container.mux(self._stream.encode(None))

@@ -1,0 +1,44 @@
+"""Media time from whatever timestamps a stream has, and sampling by it."""
+
+from math import floor, inf
+
+
+class MediaClock:
+    """Seconds since the first frame, never going back.
+
+    Where a timestamp is missing, goes back, or leaps by more than `max_step`, time moves on by one frame.
+    """
+
+    def __init__(self, frame_seconds: float, max_step: float = inf) -> None:
+        self._frame_seconds, self._max_step = frame_seconds, max_step
+        self._now: float | None = None
+        self._offset: float | None = None
+
+    def tick(self, stamp: float | None) -> float:
+        if self._now is None:
+            now = 0.0
+        elif stamp is not None and self._offset is not None and 0 < stamp + self._offset - self._now <= self._max_step:
+            now = stamp + self._offset
+        else:
+            now = self._now + self._frame_seconds
+        if stamp is not None:
+            self._offset = now - stamp
+        self._now = now
+        return now
+
+
+class Sampler:
+    """Takes the first frame of each 1/fps of media time."""
+
+    # Containers round timestamps to the millisecond, so a frame this much early is on time.
+    _SLACK_SECONDS = 0.001
+
+    def __init__(self, fps: float | None) -> None:
+        self._fps = fps
+        self._last_slot = -1
+
+    def takes(self, seconds: float) -> bool:
+        if self._fps is None:
+            return True
+        previous, self._last_slot = self._last_slot, floor((seconds + self._SLACK_SECONDS) * self._fps)
+        return self._last_slot > previous

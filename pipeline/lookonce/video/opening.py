@@ -1,0 +1,87 @@
+"""Opening a source with FFmpeg, which is let near nothing else."""
+
+import ssl
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+
+from lookonce.errors import BadMediaError
+from lookonce.sources import Source, is_webcam
+from lookonce.urls import scheme_of
+from lookonce.video.pictures import MAX_PIXELS
+
+# Formats that hold their own pictures. Others, such as concat and SDP, name further files or addresses to open.
+_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,live_flv,asf,ogg,mxf,nut,dv,rm,wtv,dhav,ivf,obu,av1,h263,h264,hevc,vvc,"
+    "vc1,m4v,mjpeg,mpjpeg,yuv4mpegpipe,gif,apng,jpeg_pipe,png_pipe,bmp_pipe,webp_pipe,hls,aac,mp3,ac3,eac3,webvtt,wav"
+)
+_WEB = "http,https,tcp,tls,crypto,httpproxy"
+_RTSP = "rtsp,rtsps,rtp,srtp,udp,tcp,tls"
+_RTMP = "rtmp,rtmps,tcp,tls"
+_PROTOCOLS = {"http": _WEB, "https": _WEB, "rtsp": _RTSP, "rtsps": _RTSP, "rtmp": _RTMP, "rtmps": _RTMP}
+_OPEN_SECONDS, _CAMERA_READ_SECONDS, _FILE_READ_SECONDS = 10.0, 5.0, 30.0
+
+
+def open_container(source: Source) -> InputContainer:
+    location, scheme = source.location, scheme_of(source.location)
+    options = {"format_whitelist": _FORMATS}
+    extra: dict[str, Any] = {"metadata_errors": "replace"}
+    if is_webcam(location):
+        options, extra["format"] = {}, "v4l2"
+    elif scheme is None:
+        options["protocol_whitelist"] = "file,crypto"
+        if location.lower().endswith(".m3u8"):
+            extra["io_open"] = _Segments(Path(location)).open
+        else:
+            options["format_whitelist"] = _FORMATS.replace("hls,", "")
+    else:
+        options |= {"protocol_whitelist": _PROTOCOLS.get(scheme, scheme), "tls_verify": "1"}
+        if authorities := ssl.get_default_verify_paths().cafile:
+            options["ca_file"] = authorities
+        if scheme.startswith("rtsp"):
+            options |= {"format_whitelist": "rtsp,mpegts", "rtsp_flags": "prefer_tcp"}
+        elif scheme.startswith("http"):
+            options |= {"format_whitelist": f"{_FORMATS},image2", "pattern_type": "none"}
+        if source.live:
+            options["analyzeduration"] = "500000"  # microseconds; what is analysed arrives that much late
+        extra["timeout"] = (_OPEN_SECONDS, _CAMERA_READ_SECONDS if source.live else _FILE_READ_SECONDS)
+    # `options` also reach the decoders that FFmpeg runs to learn about the streams.
+    limits = {"max_pixels": str(MAX_PIXELS)}
+    container: InputContainer = av.open(location, "r", options=limits, container_options=options, **extra)
+    return container
+
+
+def choose_stream(container: InputContainer) -> VideoStream:
+    """The video that a player would show: not cover art, which may come first and may not be marked as such."""
+    streams = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+    if not streams:
+        raise BadMediaError("has no video stream")
+    best = container.streams.best("video")
+    stream = next((stream for stream in streams if stream is best), streams[0])
+    if stream.codec_context is None:
+        raise BadMediaError("uses a video codec that FFmpeg cannot decode")
+    if stream.width * stream.height > MAX_PIXELS:
+        raise BadMediaError(f"is over the limit of {MAX_PIXELS:,} pixels")
+    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+    return stream
+
+
+class _Segments:
+    """Opens a local playlist's files, but only those in its own folder or below."""
+
+    def __init__(self, playlist: Path) -> None:
+        self._playlist = playlist
+
+    def open(self, url: str, flags: int, options: dict[str, str]) -> BinaryIO:
+        path = Path(url)
+        inside = scheme_of(url) is None and path.resolve().is_relative_to(self._playlist.parent.resolve())
+        if not inside and path != self._playlist:
+            raise BadMediaError("is a playlist that names something outside its own folder")
+        try:
+            return path.open("rb")
+        except OSError as error:
+            raise BadMediaError(f"cannot read its segment {path.name}: {error.strerror}") from None

@@ -1,0 +1,93 @@
+"""A decoded picture, and its conversion to RGB as a player would show it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.filter import Graph
+from av.video.reformatter import VideoReformatter
+
+from lookonce.errors import BadMediaError
+from lookonce.placement import Canvas, Pixels, Placement
+
+MAX_PIXELS = 250_000_000  # 16K video has 133 million, and the largest phone cameras 200 million
+
+
+class Orientation(NamedTuple):
+    """What turns the stored picture upright, in this order."""
+
+    transpose: bool = False
+    mirror_x: bool = False
+    mirror_y: bool = False
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> "Orientation":
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()  # (x, y) goes to (ax + cy, bx + dy)
+        if min(abs(a), abs(b)) > 0.02 * max(abs(a), abs(b)):
+            raise BadMediaError(f"is rotated by {frame.rotation} degrees; only multiples of 90 are supported")
+        return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
+
+
+@dataclass(slots=True)
+class Picture:
+    frame: av.VideoFrame
+    orientation: Orientation = Orientation()  # noqa: RUF009 (a tuple)
+    pixel_aspect: float = 1.0
+    index: int = 0  # among the source's decoded frames
+    pts_s: float = 0.0
+    share_read: float = 0.0  # of the file, from 0 to 1; 0 where its length is unknown
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height as shown."""
+        width, height = max(1, round(self.frame.width * self.pixel_aspect)), self.frame.height
+        return (height, width) if self.orientation.transpose else (width, height)
+
+
+class Converter:
+    """Makes upright RGB of any size. It keeps FFmpeg's tables between calls, so use one for each thread."""
+
+    def __init__(self) -> None:
+        self._reformatter = VideoReformatter()
+        self._field_filter: tuple[object, Graph] | None = None
+
+    def rgb(self, picture: Picture, width: int, height: int) -> Pixels:
+        """Colour and size change in one pass; turning and mirroring are views of the small result."""
+        frame, (transpose, mirror_x, mirror_y) = picture.frame, picture.orientation
+        stored_size = (height, width) if transpose else (width, height)
+        try:
+            frame = self._one_field(frame) if frame.interlaced_frame and frame.height > 2 else frame
+            pixels = self._reformatter.reformat(frame, *stored_size, "rgb24", threads=1).to_ndarray()
+        except av.FFmpegError as error:
+            raise BadMediaError(f"cannot convert its {frame.format.name} picture: {error.strerror}") from None
+        pixels = pixels.swapaxes(0, 1) if transpose else pixels
+        return pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1].view(np.uint8)
+
+    def _one_field(self, frame: av.VideoFrame) -> av.VideoFrame:
+        """The two fields show different instants, which would smear whatever moves."""
+        kind = (frame.width, frame.height, frame.format.name)
+        if self._field_filter is None or self._field_filter[0] != kind:
+            graph = Graph()
+            source = graph.add_buffer(
+                width=frame.width, height=frame.height, format=frame.format, time_base=frame.time_base
+            )
+            graph.link_nodes(source, graph.add("field", "top"), graph.add("buffersink")).configure()
+            self._field_filter = kind, graph
+        self._field_filter[1].vpush(frame)
+        return self._field_filter[1].vpull()
+
+
+class Scaler(Converter):
+    """Makes pictures the size that they have in the network's input."""
+
+    def __init__(self, canvas: Canvas) -> None:
+        super().__init__()
+        self.canvas = canvas
+
+    def __call__(self, picture: Picture) -> tuple[Pixels, Placement]:
+        placement = self.canvas.place(*picture.size)
+        return self.rgb(picture, placement.width, placement.height), placement

@@ -1,0 +1,66 @@
+"""From a head's candidate boxes to detections: labels, thresholds and NMS.
+
+Shapes: K candidates and D detections in the whole batch; C classes.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lookonce.yolo.nms import batched_nms, order_within_groups
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    threshold: float = 0.25
+    nms_iou: float = 0.45
+    threshold_on: Literal["score", "objectness"] = "score"
+    rank_by: Literal["score", "objectness"] = "score"
+    class_agnostic: bool = False
+    multi_label: bool = False
+
+
+class Candidates(NamedTuple):
+    images: Tensor  # [K] index in the batch, rising
+    boxes: Tensor  # [K, 4] x1, y1, x2, y2 as fractions of the network's input
+    objectness: Tensor  # [K]
+    class_scores: Tensor  # [K, C] objectness times class probability
+
+
+class Boxes(NamedTuple):
+    """A batch's detections, by image and then by falling score."""
+
+    images: Tensor  # [D]
+    boxes: Tensor  # [D, 4]
+    scores: Tensor  # [D]
+    class_ids: Tensor  # [D]
+
+
+def select(candidates: Candidates, selection: Selection) -> Boxes:
+    images, boxes, objectness, class_scores = candidates
+    best_scores, best_classes = class_scores.max(dim=1)
+    passing = (best_scores if selection.threshold_on == "score" else objectness) > selection.threshold
+    rows = passing.nonzero().squeeze(1)
+
+    def survivors(rows: Tensor, scores: Tensor, groups: Tensor) -> Tensor:
+        ranks = scores if selection.rank_by == "score" else objectness[rows]
+        return batched_nms(boxes[rows], ranks, groups, selection.nms_iou).sort().values
+
+    # Class-agnostic NMS judges a box once, before it is given its labels, so they stay or go together.
+    if selection.class_agnostic:
+        rows = rows[survivors(rows, best_scores[rows], images[rows])]
+    class_ids = best_classes[rows]
+    if selection.multi_label:
+        labelled = (class_scores[rows] > selection.threshold).scatter_(1, class_ids[:, None], True)
+        repeats, class_ids = torch.nonzero(labelled, as_tuple=True)
+        rows = rows[repeats]
+    scores = class_scores[rows, class_ids]
+    if not selection.class_agnostic:
+        kept = survivors(rows, scores, images[rows] * class_scores.shape[1] + class_ids)
+        rows, scores, class_ids = rows[kept], scores[kept], class_ids[kept]
+
+    order = order_within_groups(scores, images[rows])
+    rows = rows[order]
+    return Boxes(images[rows], boxes[rows], scores[order], class_ids[order])

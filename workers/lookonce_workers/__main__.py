@@ -1,0 +1,3 @@
+from lookonce_workers.cli import main
+
+main()

@@ -1,0 +1,86 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from lookonce.errors import LookonceError, UnfinishedError
+from lookonce_workers.cli import options
+from lookonce_workers.cli.terminal import printable, send_logs_to_stderr
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="lookonce")
+def lookonce() -> None:
+    """Find objects in video with YOLOv2, and publish each frame's detections to a Redis stream."""
+
+
+@lookonce.command(epilog=options.EPILOG)
+@options.apply(*options.SOURCES, *options.MODEL, *options.STREAM, *options.PIPELINE)
+def run(**values: Any) -> int:
+    """Run sources through the Ray pipeline into a Redis stream.
+
+    A SOURCE is a video or image file, a folder, a glob or a URL; NAME=SOURCE names it.
+    The job ends when its files are done; with cameras, it runs until stopped.
+    """
+    from lookonce_workers.cli.run import run_and_report
+
+    return run_and_report(options.to_config(values))
+
+
+@lookonce.command(epilog=options.EPILOG)
+@options.apply(*options.SOURCES, *options.MODEL)
+@click.option("--annotate", type=Path, metavar="OUT", help="Also draw the boxes, into this video, image or folder.")
+def detect(annotate: Path | None, **values: Any) -> int:
+    """Print the same events as JSON Lines, with no Ray or Redis.
+
+    A SOURCE is a video or image file, a folder, a glob or a URL; NAME=SOURCE names it.
+    """
+    from lookonce_workers.cli.detect import detect_to_stdout
+
+    return detect_to_stdout(options.to_config(values), annotate)
+
+
+@lookonce.command()
+@options.apply(options.CONFIG, *options.STREAM)
+@click.option("--group", metavar="NAME", help="Share the events with this consumer group, and keep its place.")
+@click.option("--from-start", is_flag=True, help="Begin at the oldest event kept, not at the next new one.")
+@click.option("--until-end", is_flag=True, help="Exit once the job has ended.")
+@click.option("--source", "only_sources", multiple=True, metavar="NAME", help="Only this source; may be repeated.")
+@click.option("--label", "only_labels", multiple=True, metavar="NAME", help="Only frames with this; may be repeated.")
+def tail(
+    group: str | None,
+    from_start: bool,
+    until_end: bool,
+    only_sources: tuple[str, ...],
+    only_labels: tuple[str, ...],
+    **values: Any,
+) -> int:
+    """Follow a job's events: JSON Lines when piped, readable lines on a terminal."""
+    from lookonce.streams.subscriber import follow
+    from lookonce_workers.cli.tail import print_events
+
+    config = options.to_config(values)
+    return print_events(follow(config.redis.url, config.job, group, from_start, until_end, only_sources, only_labels))
+
+
+def main() -> NoReturn:
+    send_logs_to_stderr()
+    try:
+        sys.exit(lookonce.main(prog_name="lookonce", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except LookonceError as error:
+        _fail(str(error), error.exit_status)
+    except click.Abort:
+        _fail("interrupted", UnfinishedError.exit_status)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"lookonce: {printable(message)}", err=True)
+    sys.exit(status)

@@ -1,0 +1,74 @@
+"""`lookonce detect`: the pipeline's decoding and detection, in this process."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from lookonce.batching import Item
+from lookonce.config import Config
+from lookonce.decoding import Decoding
+from lookonce.events import End, Frame, encode
+from lookonce.models.model import load_model
+from lookonce.sources import resolve_sources
+from lookonce.tasks import Task
+from lookonce.video.annotate import Annotator, plan_outputs
+from lookonce_workers.cli.progress import show_progress
+from lookonce_workers.signals import StopRequest
+from lookonce_workers.summary import Status, exit_status, log_notice
+
+log = logging.getLogger(__name__)
+
+
+def detect_to_stdout(config: Config, annotate: Path | None) -> int:
+    sources = resolve_sources(config)
+    model = load_model(config.model)
+    annotator = Annotator(plan_outputs(annotate, sources)) if annotate else None
+    from lookonce.predictor import Predictor  # torch takes a second, which a user's mistake needn't wait for
+
+    predictor = Predictor(model, config.model)
+    del model
+    # One thread for files, so that their events come in the order given.
+    decoding = Decoding(predictor.canvas, predictor.batch_size, file_threads=1, keep_pictures=bool(annotator))
+    files = sum(not source.live for source in sources)
+    started, frames, files_done, any_bad = time.monotonic(), 0, 0, False
+
+    def batches(stop: StopRequest) -> Iterator[list[Item]]:
+        decoding.add(map(Task, sources))
+        while not decoding.exhausted and not stop.urgent:
+            if stop.requested:
+                decoding.stop()
+            items, batch = decoding.take(timeout=0.2)
+            if items:
+                predictor(batch).attach([item.event for item in items], predictor.labels)
+                yield items
+
+    with ExitStack() as stack:
+        stack.callback(decoding.stop)
+        if annotator:
+            stack.enter_context(closing(annotator))
+        shows_progress = sys.stderr.isatty() and not sys.stdout.isatty()
+        on_progress = stack.enter_context(show_progress(bar=True)) if shows_progress else None
+        for items in batches(stack.enter_context(StopRequest())):
+            sys.stdout.buffer.write(b"".join(encode(item.event) + b"\n" for item in items))
+            sys.stdout.buffer.flush()
+            for item in items:
+                event = item.event
+                log_notice(event)
+                if isinstance(event, Frame):
+                    frames += 1
+                    if annotator and item.picture:
+                        annotator.add(event, item.picture)
+                elif isinstance(event, End):
+                    files_done, any_bad = files_done + 1, any_bad or event.status != "ok"
+                    if annotator:
+                        annotator.finish(event.source)
+            if on_progress:
+                share = (files_done + items[-1].share_read) / files if files == len(sources) else None
+                on_progress(Status(frames, time.monotonic() - started, files, files_done, share))
+
+    while not decoding.unfinished.empty():
+        log.warning("%s is unfinished: %s", *decoding.unfinished.get())
+    return exit_status(files_done < files, any_bad)

@@ -1,0 +1,49 @@
+"""`lookonce run`: the job, its progress and its summary."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+
+from lookonce.config import Config
+from lookonce_workers import run
+from lookonce_workers.cli.progress import show_progress
+from lookonce_workers.cli.terminal import counted, printable
+from lookonce_workers.summary import Summary
+
+_MOST_LISTED = 10
+
+
+def run_and_report(config: Config) -> int:
+    with show_progress(bar=sys.stderr.isatty()) as on_progress:
+        summary = run(config, on_progress)
+    for line in _report(summary, own_redis=bool(config.redis.url)):
+        print(printable(line))
+    return summary.exit_status
+
+
+def _report(summary: Summary, own_redis: bool) -> Iterator[str]:
+    outcome = "is unfinished" if summary.unfinished else "stopped" if summary.cameras else "finished"
+    kinds = {"file": summary.files, "camera": summary.cameras}
+    sources = " and ".join(counted(count, kind) for kind, count in kinds.items() if count)
+    pace = f" in {summary.seconds:.1f} s ({summary.frames / summary.seconds:,.1f} a second)" if summary.seconds else ""
+    yield f"Job {summary.job} {outcome}: {counted(summary.frames, 'frame')} from {sources}{pace}"
+    if summary.earlier_frames:
+        yield f"  Earlier     {counted(summary.earlier_frames, 'frame')} already stored"
+    if summary.dropped_frames:
+        yield f"  Dropped     {counted(summary.dropped_frames, 'frame')}"
+    if summary.frames:
+        seen = [f"{label} {count:,}" for label, count in summary.detections.most_common()]
+        yield f"  Detections  {', '.join(_shortened(seen)) or 'none'}"
+    for heading, problems in (("Bad", summary.bad), ("Unfinished", summary.unfinished)):
+        for line in _shortened([f"{name} {problem}" for name, problem in problems.items()]):
+            yield f"  {heading:<12}{line}"
+    yield f"  Events      {summary.stream} at {summary.redis}"
+    redis = f" --redis {shlex.quote(summary.redis)}" if own_redis else ""
+    until_end = "" if summary.unfinished else " --until-end"
+    yield f"  Read them   lookonce tail{redis} --job {summary.job} --from-start{until_end}"
+    if summary.unfinished:
+        yield f"  Carry on    the same command, with --job {summary.job}"
+
+
+def _shortened(lines: list[str]) -> list[str]:
+    return lines[:_MOST_LISTED] + ([f"and {len(lines) - _MOST_LISTED:,} more"] if lines[_MOST_LISTED:] else [])

@@ -1,0 +1,112 @@
+"""The decoder actor: hosts many sources, and sends their frames through inference to its publisher."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+import ray
+
+from lookonce import metrics
+from lookonce.batching import Item
+from lookonce.events import Frame, SourceEvent
+from lookonce.placement import Canvas
+from lookonce.sources import FILES
+from lookonce.tasks import Task
+from lookonce_workers.inference import Device
+
+# One batch computes while the next is on its way. More would only make a camera's frames older.
+BATCHES_IN_FLIGHT = 2
+
+
+@dataclass
+class Report:
+    """What has happened since the last one."""
+
+    notices: list[SourceEvent] = field(default_factory=list)  # stored events other than frames
+    shares_read: dict[str, float] = field(default_factory=dict)
+    unfinished: list[tuple[str, str]] = field(default_factory=list)
+    numbers: metrics.Numbers = field(default_factory=dict)
+    failure: BaseException | None = None  # after which nothing more is sent
+    drained: bool = False
+
+
+class Decoder:
+    def __init__(self, canvas: Canvas, file_threads: int, inference: Any, publisher: Any) -> None:
+        from lookonce.decoding import Decoding  # here, so that the supervisor never loads FFmpeg
+
+        self._inference, self._publisher = inference, publisher
+        self._report, self._lock = Report(), threading.Lock()
+        self._free_slots = threading.Semaphore(BATCHES_IN_FLIGHT)
+        self._in_flight: SimpleQueue[tuple[list[Item], Any] | None] = SimpleQueue()
+        self._stopping = False
+        self._create = partial(Decoding, canvas, file_threads=file_threads)
+
+    def start(self, device: Device) -> Device:
+        self._decoding = self._create(device.batch_size)
+        for work in (self._send, self._collect):
+            threading.Thread(target=self._guarded, args=(work,), daemon=True).start()
+        return device
+
+    def exchange(self, tasks: list[Task], stop: bool) -> Report:
+        self._decoding.add(tasks)
+        if stop and not self._stopping:
+            self._decoding.stop()
+            self._stopping = True
+        with self._lock:
+            report, self._report = self._report, Report()
+            report.numbers = self._decoding.tally.drain()
+        while not self._decoding.unfinished.empty():
+            report.unfinished.append(self._decoding.unfinished.get())
+        return report
+
+    def _send(self) -> None:
+        """A batch is formed only once there is a slot for it, so that it holds the freshest frames."""
+        while not (self._stopping and self._decoding.exhausted):
+            self._free_slots.acquire()
+            items, batch = self._decoding.take(timeout=0.2)
+            if not items:
+                self._free_slots.release()
+                continue
+            inferred = self._inference.detect.remote(batch)
+            self._in_flight.put((items, self._publisher.publish.remote([item.event for item in items], inferred)))
+        self._in_flight.put(None)
+
+    def _collect(self) -> None:
+        while sent := self._in_flight.get():
+            items, receipt = sent
+            numbers = ray.get(receipt)
+            self._free_slots.release()
+            with self._lock:
+                self._decoding.tally.merge(numbers)
+                for item in items:
+                    self._note_stored(item)
+        with self._lock:
+            self._report.drained = True
+
+    def _note_stored(self, item: Item) -> None:
+        if not isinstance(item.event, Frame):
+            self._report.notices.append(item.event)
+            return
+        source = item.event.source
+        self._decoding.tally.add(
+            metrics.LATENCY, source if item.live else FILES, amount=time.monotonic() - item.queued_at
+        )
+        if not item.live:
+            self._report.shares_read[source] = item.share_read
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:
+            with self._lock:
+                self._report.failure = root_cause(error)
+
+
+def root_cause(error: BaseException) -> BaseException:
+    while isinstance(error, ray.exceptions.RayTaskError):
+        error = error.cause
+    return error

@@ -1,0 +1,114 @@
+"""The actors of a job, and where they run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from lookonce.config import ModelConfig
+from lookonce.errors import UsageError
+from lookonce.models.model import Model
+from lookonce.placement import Canvas
+from lookonce.tasks import Hand, Task
+from lookonce_workers.decoder import BATCHES_IN_FLIGHT, Decoder, Report
+from lookonce_workers.inference import Device, Inference
+from lookonce_workers.publisher import Publisher
+
+_CORES_PER_DECODER = 4
+_MAX_DECODERS_PER_GPU = 8
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A GPU, or a node's processors, with its share of that node's cores."""
+
+    node_id: str
+    gpu: bool
+    cores: int
+
+    @property
+    def decoders(self) -> int:
+        return max(1, min(_MAX_DECODERS_PER_GPU, self.cores // _CORES_PER_DECODER)) if self.gpu else 1
+
+    def start(self, actor: type, *arguments: object, **options: object) -> Any:
+        # No CPUs are reserved: three actors that each asked for one would wait for ever on two cores.
+        here = NodeAffinitySchedulingStrategy(self.node_id, soft=False)
+        remote_class: Any = ray.remote(actor)
+        return remote_class.options(num_cpus=0, scheduling_strategy=here, **options).remote(*arguments)
+
+
+def find_slots(nodes: list[dict[str, Any]], device: str) -> list[Slot]:
+    """One for each GPU; without any, one for each node that has processors."""
+    gpus, cpus = [], []
+    for node in filter(lambda node: node["Alive"], nodes):
+        cores, cards = (int(node["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
+        gpus += [Slot(node["NodeID"], True, max(1, cores // cards)) for _ in range(cards)]
+        cpus += [Slot(node["NodeID"], False, cores)] if cores else []
+    slots = {"auto": gpus or cpus, "cuda": gpus, "cpu": cpus}[device]
+    if not slots:
+        raise UsageError(f"cannot use device {device}: Ray finds no {'GPU' if device == 'cuda' else 'CPU'}")
+    return slots
+
+
+class Lane:
+    """A decoder and its publisher, which are replaced together. Several lanes may share an inference actor."""
+
+    def __init__(self, slot: Slot, inference: Any, canvas: Canvas, publisher_arguments: tuple[object, ...]) -> None:
+        self._slot, self._inference, self._canvas = slot, inference, canvas
+        self._publisher_arguments = publisher_arguments
+        self._start()
+
+    def _start(self) -> None:
+        file_threads = max(2, min(_CORES_PER_DECODER, self._slot.cores // self._slot.decoders))
+        self.hand, self.drained = Hand(file_threads), False
+        self.device: Device | None = None  # known once the lane is ready
+        self._publisher = self._slot.start(Publisher, *self._publisher_arguments)
+        self._decoder = self._slot.start(Decoder, self._canvas, file_threads, self._inference, self._publisher)
+        self.pending: Any = self._decoder.start.remote(self._inference.ready.remote())
+
+    def ask(self, tasks: list[Task], stop: bool) -> None:
+        self.pending = self._decoder.exchange.remote(tasks, stop)
+
+    def answer(self) -> Report:
+        """The reply to the pending call, which must have arrived. Raises what the call raised."""
+        pending, self.pending = self.pending, None
+        reply: Report | Device = ray.get(pending)
+        if isinstance(reply, Device):
+            self.device = reply
+            return Report()
+        self.drained |= reply.drained
+        return reply
+
+    def restart(self) -> None:
+        self._kill_pair()
+        self._start()
+
+    def close(self) -> None:
+        self._kill_pair()
+        ray.kill(self._inference)
+
+    def _kill_pair(self) -> None:
+        ray.kill(self._decoder)
+        ray.kill(self._publisher)
+
+
+def start_lanes(model: Model, config: ModelConfig, sources: int, publisher_arguments: tuple[object, ...]) -> list[Lane]:
+    slots = find_slots(ray.nodes(), config.device)[:sources]  # a source runs on one device
+    shared_model = ray.put(model)
+    lanes = []
+    for slot in slots:
+        inference = slot.start(
+            Inference,
+            shared_model,
+            config,
+            slot.cores,
+            num_gpus=int(slot.gpu),
+            max_concurrency=slot.decoders * BATCHES_IN_FLIGHT + 1,
+            max_restarts=-1,
+            max_task_retries=2,
+        )
+        count = min(slot.decoders, -(-sources // len(slots)))
+        lanes.append([Lane(slot, inference, model.canvas, publisher_arguments) for _ in range(count)])
+    # Each device's first lane comes before any second one, since tasks are dealt in this order.
+    return [shared[turn] for turn in range(_MAX_DECODERS_PER_GPU) for shared in lanes if turn < len(shared)]

@@ -1,0 +1,97 @@
+"""One run of a job, from its settings to its summary."""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from lookonce import metrics
+from lookonce.config import Config
+from lookonce.errors import UsageError
+from lookonce.identity import file_identities, settings_identity
+from lookonce.models.model import load_model
+from lookonce.sources import FILES, resolve_sources
+from lookonce.streams.connection import RedisError, connect
+from lookonce.streams.job import Job
+from lookonce.streams.lease import Lease
+from lookonce.streams.writer import Writer
+from lookonce_workers.cluster import ray_session
+from lookonce_workers.signals import StopRequest
+from lookonce_workers.summary import Status, Summary
+from lookonce_workers.web import Health, serve
+
+log = logging.getLogger(__name__)
+
+
+def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
+    """Whatever a user can get wrong is checked before Ray starts, which takes seconds."""
+    if config.ray.address and not config.redis.url:
+        raise UsageError("--ray-address needs --redis: other machines can't reach the private server")
+    if ":" in config.model.device:
+        raise UsageError("`run` uses every GPU that it sees: choose them with CUDA_VISIBLE_DEVICES and --device cuda")
+    sources = resolve_sources(config)
+    model = load_model(config.model)
+    settings, files = settings_identity(model, config.model), file_identities(sources)
+    cameras = len(sources) - len(files)
+    name = config.job or ("main" if cameras else f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    tally, health = metrics.Tally(), Health()
+
+    with ExitStack() as stack:
+        metrics_url = stack.enter_context(serve(config.metrics, tally, health))
+        server = stack.enter_context(connect(config.redis.url))
+        job = Job(server.client, name)
+
+        def register() -> None:
+            job.check_resumable(settings, files)
+            job.register(settings, files, more_to_come=bool(job.tasks_left(sources)))
+
+        lease = stack.enter_context(Lease(job, on_taken=register))
+        stack.callback(_forget_if_empty, job)
+        stop = stack.enter_context(StopRequest())
+        log.info("Job %s writes to Redis at %s; metrics are at %s", name, server.address, metrics_url)
+        earlier_frames = sum(progress.frames for progress in job.progress(list(files)).values())
+
+        unfinished: dict[str, str] = {}
+        seconds = 0.0
+        if tasks := job.tasks_left(sources):
+            with ray_session(config.ray.address):
+                from lookonce_workers.lanes import start_lanes  # these import Ray, which the session must do first
+                from lookonce_workers.supervisor import Supervisor
+
+                supervisor = Supervisor(job, lease, sources, config.redis.retain, tally, health, stop)
+                lanes = start_lanes(model, config.model, len(tasks), (server.url, name, lease.token, model.labels))
+                del model  # the object store has its own copy
+                try:
+                    supervisor.run(lanes, on_progress)
+                finally:
+                    for lane in lanes:
+                        lane.close()
+                unfinished, seconds = supervisor.unfinished, supervisor.seconds
+
+        progress = job.progress(list(files))
+        ended = {name: stored for name, stored in progress.items() if stored.status}
+        unfinished = {name: unfinished.get(name, "was stopped") for name in files if name not in ended}
+        if not unfinished:
+            Writer(job, lease.token).end_job()
+        published = tally.totals(metrics.PUBLISHED)
+        file_frames = sum(stored.frames for stored in progress.values()) - earlier_frames
+        return Summary(
+            job=name,
+            redis=server.address,
+            stream=job.events_key,
+            files=len(files),
+            cameras=cameras,
+            frames=file_frames + published.total() - published[FILES],
+            earlier_frames=earlier_frames,
+            dropped_frames=tally.totals(metrics.DROPPED).total(),
+            seconds=seconds,
+            detections=tally.totals(metrics.DETECTIONS),
+            bad={name: f"{stored.error} ({stored.status})" for name, stored in ended.items() if stored.error},
+            unfinished=unfinished,
+        )
+
+
+def _forget_if_empty(job: Job) -> None:
+    with suppress(RedisError):
+        job.forget_if_empty()

@@ -1,0 +1,189 @@
+"""The driver's loop: deals sources to lanes, gathers their numbers, and replaces those that fail.
+
+It never sees pixels or frames. Redis alone says what is done, so a restart, a rollback and a resumed job all
+take one path: read the progress, and deal what is left.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import ray
+
+from lookonce import metrics
+from lookonce.errors import LookonceError, UnfinishedError
+from lookonce.events import End
+from lookonce.sources import FILES, Source
+from lookonce.streams.connection import RedisError
+from lookonce.streams.job import Job
+from lookonce.streams.lease import Lease
+from lookonce.streams.writer import GapError
+from lookonce.tasks import Dealer
+from lookonce_workers.decoder import Report, root_cause
+from lookonce_workers.lanes import Lane
+from lookonce_workers.signals import StopRequest
+from lookonce_workers.summary import Status, log_notice
+from lookonce_workers.web import Health
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.1
+START_SECONDS = 300.0
+DRAIN_SECONDS = 20.0
+REDIS_PATIENCE_SECONDS = 120.0  # for files; cameras wait for ever
+TRIM_EVERY_SECONDS = 5.0
+FRUITLESS_RESTARTS = 5
+
+
+class Supervisor:
+    def __init__(
+        self,
+        job: Job,
+        lease: Lease,
+        sources: list[Source],
+        retain_seconds: float,
+        tally: metrics.Tally,
+        health: Health,
+        stop: StopRequest,
+    ) -> None:
+        self.unfinished: dict[str, str] = {}  # files that could not be read this time, and why
+        self._reading_since: float | None = None
+        self._job, self._lease, self._sources, self._retain_seconds = job, lease, sources, retain_seconds
+        self._tally, self._health, self._stop = tally, health, stop
+        self._files = sum(not source.live for source in sources)
+        self._cameras = len(sources) - self._files
+        self._dealer = Dealer()
+        self._files_left = 0
+        self._shares_read: dict[str, float] = {}
+        self._broken: dict[Lane, bool] = {}  # lanes that wait to be replaced, and whether their decoder died
+        self._fruitless_restarts = 0
+        self._next_trim = 0.0
+
+    @property
+    def seconds(self) -> float:
+        """Since the first lane was ready."""
+        return time.monotonic() - self._reading_since if self._reading_since else 0.0
+
+    def _find_work(self) -> bool:
+        tasks = self._job.tasks_left([source for source in self._sources if source.name not in self.unfinished])
+        self._dealer.add(tasks)
+        self._files_left = len(tasks) - self._cameras
+        return bool(tasks)
+
+    def run(self, lanes: list[Lane], on_progress: Callable[[Status], None]) -> None:
+        """Until every file has ended, or the job is asked to stop and has drained."""
+        started = time.monotonic()
+        self._find_work()
+        while not (self._stop.requested and self._done_draining(lanes)):
+            tick = time.monotonic()
+            self._check_lease()
+            ready = [lane for lane in lanes if lane.device and not lane.pending and lane not in self._broken]
+            dealt = self._dealer.deal([] if self._stop.requested else [lane.hand for lane in ready])
+            for at, lane in enumerate(ready):
+                lane.ask(dealt[at] if dealt else [], self._stop.requested)
+            self._gather(lanes)
+            if not self._reading_since and tick > started + START_SECONDS:
+                raise UnfinishedError(f"Ray did not start the workers within {START_SECONDS:.0f} s")
+
+            with suppress(RedisError):  # the lease reports an outage, and the next tick tries again
+                self._replace_broken()
+                self._trim()
+                if not self._files_left and not self._cameras and not self._broken and not self._find_work():
+                    return
+            self._health.beat(
+                ready=all(lane.device for lane in lanes) and not self._lease.trouble and not self._stop.requested
+            )
+            if self._reading_since:
+                on_progress(self._status())
+            if ready:
+                time.sleep(max(0.0, tick + TICK_SECONDS - time.monotonic()))
+
+    def _done_draining(self, lanes: list[Lane]) -> bool:
+        if self._stop.urgent or self._stop.seconds_ago > DRAIN_SECONDS:
+            return True
+        return all(lane.drained or not lane.device or lane in self._broken for lane in lanes)
+
+    def _check_lease(self) -> None:
+        if self._lease.lost:
+            raise UnfinishedError(self._lease.lost)
+        if not self._cameras and time.monotonic() - self._lease.reached_at > REDIS_PATIENCE_SECONDS:
+            raise UnfinishedError(f"Redis has been unreachable for {REDIS_PATIENCE_SECONDS:.0f} s")
+
+    def _gather(self, lanes: list[Lane]) -> None:
+        asked = {lane.pending: lane for lane in lanes if lane.pending}
+        if not asked:
+            time.sleep(TICK_SECONDS)
+            return
+        for answered in ray.wait(list(asked), num_returns=len(asked), timeout=TICK_SECONDS)[0]:
+            lane = asked[answered]
+            try:
+                report = lane.answer()
+            except ray.exceptions.RayError as error:
+                self._fail(lane, root_cause(error), decoder_died=True)
+                continue
+            self._absorb(lane, report)
+            if report.failure:
+                self._fail(lane, report.failure, decoder_died=False)
+
+    def _absorb(self, lane: Lane, report: Report) -> None:
+        if not self._reading_since and lane.device:
+            self._reading_since = time.monotonic()
+            log.info("Running on %s", lane.device.hardware)
+        self._tally.merge(report.numbers)
+        self._shares_read |= {name: share for name, share in report.shares_read.items() if name in lane.hand.files}
+        for notice in report.notices:
+            log_notice(notice)
+        for name, cause in report.unfinished:
+            log.warning("%s is unfinished: %s", name, cause)
+            self.unfinished[name] = cause
+        ended = [notice.source for notice in report.notices if isinstance(notice, End)]
+        for name in ended + [name for name, _ in report.unfinished]:
+            lane.hand.finish(name)
+            self._shares_read.pop(name, None)
+            self._files_left -= 1
+        if self._files:
+            self._tally.add(metrics.SOURCE_UP, FILES, amount=self._files_left > 0)
+        if ended or any(name == metrics.PUBLISHED.name for name, _, _ in report.numbers):
+            self._fruitless_restarts = 0
+
+    def _fail(self, lane: Lane, error: BaseException, decoder_died: bool) -> None:
+        if isinstance(error, LookonceError) and not isinstance(error, GapError):
+            raise error
+        if isinstance(error, ray.exceptions.RayActorError):
+            cause = "a decoder died" if decoder_died else "a worker died"
+        else:
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        self._fruitless_restarts += 1
+        if self._fruitless_restarts > FRUITLESS_RESTARTS * (1 + len(self._broken)):
+            raise UnfinishedError(f"the workers keep failing with nothing stored in between; last time, {cause}")
+        log.warning("Going back to what is stored, because %s", cause)
+        self._broken[lane] = decoder_died
+
+    def _replace_broken(self) -> None:
+        for lane, decoder_died in [] if self._stop.requested else list(self._broken.items()):
+            hand = lane.hand
+            held = [task.source for task in (hand.files | hand.cameras).values()]
+            resume = {task.source.name: task for task in self._job.tasks_left(held)}
+            self._dealer.take_back(hand, resume, decoder_died)
+            self._files_left -= len(held) - len(resume)
+            for name in hand.files:
+                self._shares_read.pop(name, None)
+            del self._broken[lane]
+            self._tally.add(metrics.RESTARTS)
+            lane.restart()
+
+    def _trim(self) -> None:
+        if self._cameras and not self._lease.trouble and time.monotonic() > self._next_trim:
+            self._next_trim = time.monotonic() + TRIM_EVERY_SECONDS
+            self._job.trim(self._retain_seconds)
+
+    def _status(self) -> Status:
+        files_done = self._files - self._files_left
+        return Status(
+            frames=self._tally.totals(metrics.PUBLISHED).total(),
+            seconds=self.seconds,
+            files=self._files,
+            files_done=files_done,
+            share_done=None if self._cameras else (files_done + sum(self._shares_read.values())) / self._files,
+        )
