@@ -5,6 +5,7 @@ Started plainly, Ray asks cloud metadata addresses where it is running and liste
 
 import logging
 import os
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -28,8 +29,9 @@ _UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
 @contextmanager
 def ray_session(address: str | None = None, **resources: Any) -> Iterator[None]:
     """Join the cluster at `address`, or start a private one. A program that has started Ray itself keeps its own."""
+    private = _PRIVATE | {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)}
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, _ALWAYS | ({} if address else _PRIVATE)))
+        stack.enter_context(patch.dict(os.environ, _ALWAYS | ({} if address else private)))
         import ray
 
         if not ray.is_initialized():

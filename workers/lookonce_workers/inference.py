@@ -30,7 +30,7 @@ class Inferred(NamedTuple):
 
 
 class Inference:
-    """It keeps no state, so Ray may restart it and repeat its calls. Calls that wait together run as one batch."""
+    """Calls that wait together, from any decoder, run as one batch."""
 
     def __init__(self, model: "Model", config: "ModelConfig", threads: int) -> None:
         self._device: Future[Device] = Future()

@@ -1,6 +1,7 @@
 """The actors of a job, and where they run."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
@@ -51,20 +52,35 @@ def find_slots(nodes: list[dict[str, Any]], device: str) -> list[Slot]:
     return slots
 
 
-class Lane:
-    """A decoder and its publisher, which are replaced together. Several lanes may share an inference actor."""
+class Station:
+    """A slot's inference actor, which one or more lanes share."""
 
-    def __init__(self, slot: Slot, inference: Any, canvas: Canvas, publisher_arguments: tuple[object, ...]) -> None:
-        self._slot, self._inference, self._canvas = slot, inference, canvas
-        self._publisher_arguments = publisher_arguments
+    def __init__(self, slot: Slot, model: "ray.ObjectRef[Model]", config: ModelConfig) -> None:
+        self.slot = slot
+        options = {"num_gpus": int(slot.gpu), "max_concurrency": slot.decoders * BATCHES_IN_FLIGHT + 1}
+        self._start = partial(slot.start, Inference, model, config, slot.cores, **options)
+        self.inference = self._start()
+
+    def replace(self, failed: Any) -> None:
+        if failed is self.inference:  # else another lane has seen the same failure first
+            ray.kill(failed)
+            self.inference = self._start()
+
+
+class Lane:
+    """A decoder and its publisher, which are replaced together."""
+
+    def __init__(self, station: Station, canvas: Canvas, publisher_arguments: tuple[object, ...]) -> None:
+        self._station, self._canvas, self._publisher_arguments = station, canvas, publisher_arguments
         self._start()
 
     def _start(self) -> None:
-        file_threads = max(2, min(_CORES_PER_DECODER, self._slot.cores // self._slot.decoders))
+        slot, self._inference = self._station.slot, self._station.inference
+        file_threads = max(2, min(_CORES_PER_DECODER, slot.cores // slot.decoders))
         self.hand, self.drained = Hand(file_threads), False
         self.device: Device | None = None  # known once the lane is ready
-        self._publisher = self._slot.start(Publisher, *self._publisher_arguments)
-        self._decoder = self._slot.start(Decoder, self._canvas, file_threads, self._inference, self._publisher)
+        self._publisher = slot.start(Publisher, *self._publisher_arguments)
+        self._decoder = slot.start(Decoder, self._canvas, file_threads, self._inference, self._publisher)
         self.pending: Any = self._decoder.start.remote(self._inference.ready.remote())
 
     def ask(self, tasks: list[Task], stop: bool) -> None:
@@ -80,35 +96,21 @@ class Lane:
         self.drained |= reply.drained
         return reply
 
-    def restart(self) -> None:
-        self._kill_pair()
+    def restart(self, inference_too: bool) -> None:
+        ray.kill(self._decoder)
+        ray.kill(self._publisher)
+        if inference_too:
+            self._station.replace(self._inference)
         self._start()
 
     def close(self) -> None:
-        self._kill_pair()
-        ray.kill(self._inference)
-
-    def _kill_pair(self) -> None:
-        ray.kill(self._decoder)
-        ray.kill(self._publisher)
+        for actor in (self._decoder, self._publisher, self._station.inference):
+            ray.kill(actor)
 
 
 def start_lanes(model: Model, config: ModelConfig, sources: int, publisher_arguments: tuple[object, ...]) -> list[Lane]:
-    slots = find_slots(ray.nodes(), config.device)[:sources]  # a source runs on one device
+    """No more lanes than sources, and each device's first lane before any second one."""
     shared_model = ray.put(model)
-    lanes = []
-    for slot in slots:
-        inference = slot.start(
-            Inference,
-            shared_model,
-            config,
-            slot.cores,
-            num_gpus=int(slot.gpu),
-            max_concurrency=slot.decoders * BATCHES_IN_FLIGHT + 1,
-            max_restarts=-1,
-            max_task_retries=2,
-        )
-        count = min(slot.decoders, -(-sources // len(slots)))
-        lanes.append([Lane(slot, inference, model.canvas, publisher_arguments) for _ in range(count)])
-    # Each device's first lane comes before any second one, since tasks are dealt in this order.
-    return [shared[turn] for turn in range(_MAX_DECODERS_PER_GPU) for shared in lanes if turn < len(shared)]
+    stations = [Station(slot, shared_model, config) for slot in find_slots(ray.nodes(), config.device)[:sources]]
+    turns = [station for turn in range(_MAX_DECODERS_PER_GPU) for station in stations if turn < station.slot.decoders]
+    return [Lane(station, model.canvas, publisher_arguments) for station in turns[:sources]]

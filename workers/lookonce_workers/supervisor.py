@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Literal
 
 import ray
 
@@ -35,6 +36,8 @@ REDIS_PATIENCE_SECONDS = 120.0  # for files; cameras wait for ever
 TRIM_EVERY_SECONDS = 5.0
 FRUITLESS_RESTARTS = 5
 
+_Culprit = Literal["decoder", "Redis", "any worker"]
+
 
 class Supervisor:
     def __init__(
@@ -56,7 +59,7 @@ class Supervisor:
         self._dealer = Dealer()
         self._files_left = 0
         self._shares_read: dict[str, float] = {}
-        self._broken: dict[Lane, bool] = {}  # lanes that wait to be replaced, and whether their decoder died
+        self._broken: dict[Lane, _Culprit] = {}  # lanes that wait to be replaced
         self._fruitless_restarts = 0
         self._next_trim = 0.0
 
@@ -120,11 +123,11 @@ class Supervisor:
             try:
                 report = lane.answer()
             except ray.exceptions.RayError as error:
-                self._fail(lane, root_cause(error), decoder_died=True)
+                self._fail(lane, root_cause(error), "decoder" if lane.device else "any worker")
                 continue
             self._absorb(lane, report)
             if report.failure:
-                self._fail(lane, report.failure, decoder_died=False)
+                self._fail(lane, report.failure, "Redis" if isinstance(report.failure, GapError) else "any worker")
 
     def _absorb(self, lane: Lane, report: Report) -> None:
         if not self._reading_since and lane.device:
@@ -147,31 +150,31 @@ class Supervisor:
         if ended or any(name == metrics.PUBLISHED.name for name, _, _ in report.numbers):
             self._fruitless_restarts = 0
 
-    def _fail(self, lane: Lane, error: BaseException, decoder_died: bool) -> None:
+    def _fail(self, lane: Lane, error: BaseException, culprit: _Culprit) -> None:
         if isinstance(error, LookonceError) and not isinstance(error, GapError):
             raise error
         if isinstance(error, ray.exceptions.RayActorError):
-            cause = "a decoder died" if decoder_died else "a worker died"
+            cause = "a decoder died" if culprit == "decoder" else "a worker died"
         else:
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
         self._fruitless_restarts += 1
         if self._fruitless_restarts > FRUITLESS_RESTARTS * (1 + len(self._broken)):
             raise UnfinishedError(f"the workers keep failing with nothing stored in between; last time, {cause}")
         log.warning("Going back to what is stored, because %s", cause)
-        self._broken[lane] = decoder_died
+        self._broken[lane] = culprit
 
     def _replace_broken(self) -> None:
-        for lane, decoder_died in [] if self._stop.requested else list(self._broken.items()):
+        for lane, culprit in [] if self._stop.requested else list(self._broken.items()):
             hand = lane.hand
             held = [task.source for task in (hand.files | hand.cameras).values()]
             resume = {task.source.name: task for task in self._job.tasks_left(held)}
-            self._dealer.take_back(hand, resume, decoder_died)
+            self._dealer.take_back(hand, resume, decoder_died=culprit == "decoder")
             self._files_left -= len(held) - len(resume)
             for name in hand.files:
                 self._shares_read.pop(name, None)
             del self._broken[lane]
             self._tally.add(metrics.RESTARTS)
-            lane.restart()
+            lane.restart(inference_too=culprit == "any worker")
 
     def _trim(self) -> None:
         if self._cameras and not self._lease.trouble and time.monotonic() > self._next_trim:

@@ -1,5 +1,10 @@
 """The CPU engine: the fused oneDNN kernels that `torch.compile` would call, with no compiler."""
 
+import ctypes
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +20,7 @@ _POST_OPS = {
     "relu": ("relu", []),
 }
 _IMAGES_AT_ONCE = 8
+_IMAGES_PER_STREAM = 4
 _LARGE_MAP_VALUES = 1 << 19
 _SMALL_NETWORK_PARAMETERS = 5_000_000
 
@@ -26,30 +32,61 @@ def has_bf16() -> bool:
 
 class CpuEngine:
     def __init__(self, model: Model, dtype: torch.dtype) -> None:
+        _keep_freed_memory()
         architecture = model.architecture
         self.device, self.dtype = torch.device("cpu"), dtype
-        # A small network takes larger batches, to spread the fixed cost of passing one around.
-        self.batch_size = _IMAGES_AT_ONCE * (4 if architecture.parameter_count < _SMALL_NETWORK_PARAMETERS else 1)
         self._network = Network(architecture, model.weights, self._make_conv)
         # Early layers have large maps and small kernels, so one image at a time stays in the cache.
         # Late layers have the reverse, so several images share each reading of a kernel.
         large = [index for index, shape in enumerate(architecture.shapes) if shape.values > _LARGE_MAP_VALUES]
         self._first_shared_layer = min([max(large, default=0) + 1, *self._network.routed])
+        # A small network's layers are so short that cores sharing one spend their time waiting for each other,
+        # above all beside a decoder. There, each core takes images of its own.
+        self._cores = torch.get_num_threads()
+        small = architecture.parameter_count < _SMALL_NETWORK_PARAMETERS
+        self._streams = _single_threaded_pool(self._cores) if small and self._cores > 1 else None
+        self.batch_size = max(32, _IMAGES_PER_STREAM * self._cores) if small else _IMAGES_AT_ONCE
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        outputs = []
-        for images in pixels.permute(0, 3, 1, 2).split(_IMAGES_AT_ONCE):
-            maps = [
-                self._network(image.to(self.dtype).div_(255), stop=self._first_shared_layer)
-                for image in images.split(1)
-            ]
-            outputs.append(self._network(torch.cat(maps), start=self._first_shared_layer))
-        return torch.cat(outputs)
+        images = pixels.permute(0, 3, 1, 2)
+        if self._streams and len(images) >= self._cores:
+            shares = images.split(min(_IMAGES_PER_STREAM, len(images) // self._cores))
+            return torch.cat(list(self._streams.map(self._run, shares)))
+        return torch.cat([self._run(share) for share in images.split(_IMAGES_AT_ONCE)])
+
+    @torch.inference_mode()
+    def _run(self, images: Tensor) -> Tensor:
+        shared = self._first_shared_layer
+        maps = [self._network(image.to(self.dtype).div_(255), stop=shared) for image in images.split(1)]
+        output: Tensor = self._network(torch.cat(maps), start=shared)
+        return output
 
     def _make_conv(self, layer: Conv, source: Shape, kernel: Tensor, bias: Tensor) -> nn.Module:
         if self.dtype == torch.float32 and winograd.suits(layer, source):
             return winograd.WinogradConv(layer, source, kernel, bias)
         return FusedConv(layer, kernel.to(self.dtype), bias.to(self.dtype))
+
+
+def _keep_freed_memory() -> None:
+    """Left alone, glibc hands each layer's buffers back to the kernel, and faulting them in again costs up to 25%."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
+        for option, megabytes in ((trim_threshold, 256), (top_pad, 64), (mmap_threshold, 32)):
+            ctypes.CDLL(None).mallopt(option, megabytes << 20)
+
+
+def _single_threaded_pool(size: int) -> ThreadPoolExecutor:
+    """Threads in which torch uses one core. Its setting is each thread's own, and the default for later threads."""
+    pool, all_started = ThreadPoolExecutor(size), Barrier(size)
+
+    def confine(_: int) -> None:
+        torch.get_num_threads()  # takes up that default now, so that it can't undo the next line later
+        torch.set_num_threads(1)
+        all_started.wait()
+
+    list(pool.map(confine, range(size)))
+    torch.set_num_threads(size)
+    return pool
 
 
 class FusedConv(nn.Module):
