@@ -33,3 +33,41 @@ def seeded_weights(cfg, seed=0, objectness_bias=0.0):
         weights[name] = values
     weights[f"{len(architecture.layers) - 1}.bias"][4 :: 5 + architecture.head.classes] += objectness_bias
     return weights
+
+
+MARKER_LABELS = ("red", "green", "blue")
+MARKER_CFG = """[net]
+width=128
+height=128
+channels=3
+
+[convolutional]
+filters=3
+size=14
+stride=2
+padding=6
+activation=relu
+
+[convolutional]
+filters=8
+size=1
+activation=linear
+
+[region]
+anchors=10,10
+classes=3
+num=1
+softmax=1
+"""
+
+
+def write_marker_model(path):
+    """A real network that finds the red, green and blue squares of `clips.scene`, to within a cell of 2 px."""
+    taper = np.outer(*[np.bartlett(16)[1:-1]] * 2)
+    purity = (np.eye(3) * 1.5 - 0.5)[:, :, None, None] * taper / taper.sum()  # 1 on a pure colour, 0 on grey
+    head, bias = np.zeros((8, 3)), np.zeros(8)
+    head[5:] = 20 * np.eye(3)
+    head[4], bias[4] = 10, -6
+    path = write_model(path, MARKER_CFG, {"0.bias": np.zeros(3), "0.kernel": purity, "1.bias": bias, "1.kernel": head})
+    path.with_suffix(".names").write_text("\n".join(MARKER_LABELS))
+    return path

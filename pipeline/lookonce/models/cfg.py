@@ -28,7 +28,11 @@ MAX_CHANNELS = 1 << 16
 MAX_VALUES = 1 << 30  # in the weights, and in all layers' outputs for one image
 
 # Keys that only training reads. Any other unknown key in a layer might change its output, so it is refused.
-_TRAINING_KEYS = {"learning_rate", "smooth", "stopbackward", "onlyforward", "dontsave", "truth", "probability"}
+_TRAINING_KEYS = set(
+    """absolute bias_match class_scale classfix coord_scale dontsave focal_loss jitter learning_rate log mask_scale max
+    max_delta noobject_scale object_scale onlyforward probability random rescore resize smooth sqrt stopbackward thresh
+    truth""".split()
+)
 
 _Number = TypeVar("_Number", int, float)
 
@@ -42,6 +46,7 @@ class _Section:
     read: set[str] = field(default_factory=set)
 
     def error(self, message: str, key: str = "") -> UsageError:
+        message = re.sub(r"(\S{50})\S+", r"\1...", message)
         line = self.entries[key][1] if key in self.entries else self.line
         return UsageError(f"{self.origin}, line {line}: [{self.name}] {message}")
 
@@ -59,13 +64,13 @@ class _Section:
         try:
             return [kind(part) for part in text.rstrip(",").split(",")]
         except ValueError:
-            raise self.error(f"{key}={text[:40]} is not {'a whole' if kind is int else 'a'} number", key) from None
+            raise self.error(f"{key}={text} is not {'a whole' if kind is int else 'a'} number", key) from None
 
     def integer(self, key: str, default: int | None, low: int, high: int) -> int:
         values = self.numbers(key, int, default)
         if len(values) != 1 or not low <= values[0] <= high:
             allowed = f"must be {low} to {high}" if low < high else f"is not supported, only {key}={low}"
-            raise self.error(f"{key}={self.text(key, default)[:40]} {allowed}", key)
+            raise self.error(f"{key}={self.text(key, default)} {allowed}", key)
         return values[0]
 
     def refuse_unread(self) -> None:
@@ -158,7 +163,7 @@ def _maxpool(section: _Section, index: int) -> MaxPool:
 def _route(section: _Section, index: int) -> Route:
     layers = tuple(number + index if number < 0 else number for number in section.numbers("layers", int))
     if not all(0 <= layer < index for layer in layers):
-        raise section.error(f"layers={section.text('layers')[:40]} must name earlier layers", "layers")
+        raise section.error(f"layers={section.text('layers')} must name earlier layers", "layers")
     return Route(layers)
 
 
@@ -181,6 +186,7 @@ def _region(section: _Section, source: Shape) -> Region:
         section.integer(key, default, only, only)
     classes, count = section.integer("classes", 20, 1, MAX_CHANNELS), section.integer("num", 1, 1, MAX_CHANNELS)
     sizes = section.numbers("anchors", float)
+    section.refuse_unread()
     if len(sizes) != 2 * count or not all(0 < size <= MAX_INPUT_SIDE for size in sizes):
         raise section.error(f"anchors must be {2 * count} positive numbers, since num={count}", "anchors")
     if source.channels != count * (5 + classes):

@@ -1,6 +1,7 @@
 """A decoded picture, and its conversion to RGB as a player would show it."""
 
 from dataclasses import dataclass
+from math import atan2, degrees
 from typing import NamedTuple
 
 import av
@@ -28,7 +29,9 @@ class Orientation(NamedTuple):
             return cls()
         a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()  # (x, y) goes to (ax + cy, bx + dy)
         if min(abs(a), abs(b)) > 0.02 * max(abs(a), abs(b)):
-            raise BadMediaError(f"is rotated by {frame.rotation} degrees; only multiples of 90 are supported")
+            raise BadMediaError(
+                f"is rotated by {degrees(atan2(-b, a)):.0f} degrees; only multiples of 90 are supported"
+            )
         return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
 
 

@@ -80,12 +80,13 @@ class _Video:
         stated_aspect = stream.sample_aspect_ratio
         fixed_aspect = stated_aspect if stated_aspect != self._codec.sample_aspect_ratio else None
 
-        index = -1
+        index, aspect = -1, 0.0
         for index, frame in enumerate(self._frames()):
             # AVI stores frames in decoding order and has no presentation times.
             stamp = frame.dts if self._format == "avi" else frame.best_effort_timestamp
             seconds = clock.tick(None if stamp is None else stamp * tick_seconds)
-            aspect = float(fixed_aspect or self._codec.sample_aspect_ratio or 1)
+            if frame.key_frame or not aspect:  # the codec's runs ahead of the frames that it holds back
+                aspect = float(fixed_aspect or self._codec.sample_aspect_ratio or 1)
             yield Picture(frame, Orientation.of(frame), aspect, index, seconds, min(1.0, seconds / duration))
         if self._damage or index < 0:
             raise BadMediaError(self._damage or "has no frame that decodes")
