@@ -54,7 +54,7 @@ size=1
 activation=linear
 
 [region]
-anchors=10,10
+anchors=13,13
 classes=3
 num=1
 softmax=1

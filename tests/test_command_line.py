@@ -62,7 +62,7 @@ def test_flags_outrank_variables_which_outrank_the_file(model, clip, tmp_path, m
 
 
 def outline_drawn(pixels, box):
-    x1, y1, x2, y2 = map(round, box)
+    x1, _, x2, y2 = map(round, box)
     return np.abs(pixels[y2 - 1, x1 + 4 : x2 - 4].astype(int) - 110).max(axis=1).min() > 40
 
 

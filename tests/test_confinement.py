@@ -48,12 +48,12 @@ def test_a_list_disguised_as_video_opens_nothing(read, uploads, content):
     assert (frames, end["status"]) == ([], "failed")
 
 
-@pytest.mark.parametrize(("missing", "count"), [(1, 20), (2, 20)])
-def test_a_missing_segment_makes_a_playlist_partial(read, tmp_path, missing, count):
+@pytest.mark.parametrize(("missing", "cause"), [(1, "lacks 1.0 s of 3.0 s"), (2, "is cut short at 2.0 s of 3.0 s")])
+def test_a_missing_segment_makes_a_playlist_partial(read, tmp_path, missing, cause):
     write_clip(tmp_path / "a.m3u8", 30, options={"sc_threshold": "0"}, container_options={"hls_time": "1"})
     (tmp_path / f"a{missing}.ts").unlink()
     frames, end = read(tmp_path / "a.m3u8")
-    assert (len(frames), end["status"], f"a{missing}.ts" in end["error"]) == (count, "partial", True)
+    assert (len(frames), end["status"], end["error"][: len(cause)]) == (20, "partial", cause)
 
 
 @pytest.mark.parametrize("name", ["a.mkv", "a.ts", "a.m3u8"])
@@ -63,13 +63,12 @@ def test_http(read, tmp_path, name):
         assert_clean(read(f"http://{host}/{name}?token=1"))
 
 
-def test_a_segment_that_a_server_fails_to_send_leaves_the_playlist_unfinished(read, tmp_path):
+def test_a_server_that_stops_sending_segments_leaves_the_playlist_unfinished(read, tmp_path):
     write_clip(tmp_path / "a.m3u8", 30, options={"sc_threshold": "0"}, container_options={"hls_time": "1"})
-    (tmp_path / "a1.ts").unlink()
+    (tmp_path / "a2.ts").unlink()
     with serving(file_handler(tmp_path)) as host:
         frames, cause = read(f"http://{host}/a.m3u8")
-    assert isinstance(cause, str)
-    assert len(frames) <= 10  # none from after the hole, which a second try must be able to fill
+    assert (len(frames) <= 20, cause) == (True, "is cut short at 2.0 s of 3.0 s")
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])

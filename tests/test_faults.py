@@ -117,9 +117,11 @@ def test_a_crash_loop_ends_in_a_clear_failure(command):
         assert "the workers keep failing" in job.stderr.splitlines()[-1]
 
 
-def test_losing_ray_itself_is_a_clear_failure(command, redis_server):
+@pytest.mark.parametrize("name", ["raylet", "gcs_server"])
+def test_losing_ray_itself_is_a_clear_failure(command, redis_server, name):
     with Background(*command) as job:
         wait_for_more(redis_server)
-        (raylet,) = [process for process in job.descendants() if process.name() == "raylet"]
-        raylet.kill()
+        (part,) = [process for process in job.descendants() if process.name() == name]
+        part.kill()
         job.finish(status=3)
+        assert "one of Ray's own processes has died" in job.stderr

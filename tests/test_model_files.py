@@ -44,7 +44,7 @@ def test_cfg_and_labels_read_the_same_however_they_were_saved(model, weights, re
 
 
 def test_cfg_rules():
-    written = MARKER_CFG.replace("size=14", "; note\nsize = 14 # note\nsize=3").replace("10,10", "10, 10,")
+    written = MARKER_CFG.replace("size=14", "; note\nsize = 14 # note\nsize=3").replace("13,13", "13, 13,")
     assert parse_cfg(written, "cfg") == parse_cfg(MARKER_CFG, "cfg")
     layer = parse_cfg(ODD_LAYERS, "cfg").layers[2]
     assert (layer.padding, layer.activation) == (1, "logistic")
@@ -74,7 +74,7 @@ def test_both_weights_headers(tmp_path, version):
         ("stride=2", "stride=0", "stride=0 must be 1 to"),
         ("stride=2", "stride=two", "stride=two is not a whole number"),
         ("classes=3", "classes=4", "needs filters=9 in the layer before it, which has 8"),
-        ("10,10", "10,nan", "anchors must be 2 positive numbers"),
+        ("13,13", "13,nan", "anchors must be 2 positive numbers"),
         ("[region]", "[route]\nlayers=-9\n[region]", "must name earlier layers"),
         ("[region]", "[max]\nstride=2\n[route]\nlayers=-1,-2\n[region]", "different sizes"),
         ("width=128", "width=99999", "width=99999 must be 1 to 8192"),

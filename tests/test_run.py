@@ -119,9 +119,10 @@ def look(status):
         seen.add((child.pid, "".join(child.cmdline()).partition(".")[0].strip()))
 
 with ray_session(num_cpus=16, num_gpus=2):  # made-up GPUs: with none that torch can see, each actor takes the CPU
-    config = lookonce.Config(sources=sources, job="gpus", model={"name": model}, redis={"url": url}, metrics={"port": 0})
-    summary = lookonce_workers.run(config, look)
-print(summary.exit_status, summary.frames, *(sum(title == f"ray::{kind}" for _, title in seen) for kind in ("Inference", "Decoder")))
+    tables = {"model": {"name": model}, "redis": {"url": url}, "metrics": {"port": 0}}
+    summary = lookonce_workers.run(lookonce.Config(sources=sources, job="gpus", **tables), look)
+titles = [title for _, title in seen]
+print(summary.exit_status, summary.frames, titles.count("ray::Inference"), titles.count("ray::Decoder"))
 """
 
 

@@ -28,12 +28,25 @@ def _seconds(duration: Any) -> Any:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _check_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise ValueError(f"should be auto, cpu or cuda, not {device!r}")
+    return device
+
+
 Resize = Literal["letterbox", "stretch"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 _Name = Annotated[str, AfterValidator(check_name)]
 _Location = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
-_Fraction = Annotated[float, Field(ge=0, le=1)]
-_Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_NUMBER = BeforeValidator(_not_boolean)
+_Fraction = Annotated[float, Field(ge=0, le=1), _NUMBER]
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NUMBER]
 
 
 class _Table(BaseModel):
@@ -61,9 +74,9 @@ class ModelConfig(_Table):
     rank_by: Literal["score", "objectness"] = "score"
     class_agnostic: bool = False
     multi_label: bool = False
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, AfterValidator(_check_device)] = "auto"
     precision: Precision = "auto"
-    batch_size: Annotated[int, Field(ge=1, le=1024)] | None = None
+    batch_size: Annotated[int, Field(ge=1, le=1024), _NUMBER] | None = None
 
     def selection(self) -> dict[str, Any]:
         """The settings that choose among the network's boxes: the arguments of `yolo.Selection`."""
@@ -74,7 +87,7 @@ class ModelConfig(_Table):
 
 class RedisConfig(_Table):
     url: Annotated[str | None, Field(repr=False)] = None
-    retain: Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)] = 3600.0
+    retain: Annotated[_Positive, BeforeValidator(_seconds)] = 3600.0
 
 
 class RayConfig(_Table):
@@ -83,12 +96,12 @@ class RayConfig(_Table):
 
 class MetricsConfig(_Table):
     host: str = "127.0.0.1"
-    port: Annotated[int, Field(ge=0, le=65535)] = 9464
+    port: Annotated[int, Field(ge=0, le=65535), _NUMBER] = 9464
 
 
 class SourceConfig(_Table):
     url: Annotated[_Location, Field(repr=False)]
-    fps: _Rate | None = None
+    fps: _Positive | None = None
     live: bool = False
 
 
@@ -97,7 +110,7 @@ class Config(_Table):
 
     sources: list[_Location] | dict[_Name, SourceConfig] = Field(default=[], repr=False)
     job: _Name | None = None
-    fps: _Rate | None = None
+    fps: _Positive | None = None
     live: bool = False
     model: ModelConfig = ModelConfig()
     redis: RedisConfig = RedisConfig()

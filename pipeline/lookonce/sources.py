@@ -107,7 +107,8 @@ def _find(location: str) -> tuple[str, list[str]]:
     if os.path.isdir(location):
         root, paths, problem = location, list(_walk(location)), "holds no video or image file"
     elif re.search(r"[*?[]", location):
-        root = os.path.dirname(re.split(r"[*?[]", location)[0]) or "."
+        before_wildcards = re.sub(r"\[([*?[])\]|[*?[].*", r"\1", location, flags=re.DOTALL)  # [[] is a plain [
+        root = os.path.dirname(before_wildcards) or "."
         # A pattern that spells out its extension is taken at its word; `*` also matches stray files.
         any_kind = re.search(r"\.\w+$", location)
         paths, problem = [], "matches no video or image file"

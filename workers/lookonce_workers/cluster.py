@@ -6,15 +6,14 @@ Started plainly, Ray asks cloud metadata addresses where it is running and liste
 import logging
 import os
 import secrets
-import shutil
+import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partialmethod
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
-from lookonce.errors import UsageError
+from lookonce.errors import UnfinishedError, UsageError
 from lookonce.urls import scheme_of
 
 _ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
@@ -23,26 +22,39 @@ _PRIVATE = {
     "RAY_worker_niceness": "0",
 }
 # The API server is what asks the metadata addresses. The other two serve the autoscaler and the driver's log.
-_UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
+_UNWANTED = ("start_api_server", "start_monitor", "start_log_monitor")
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+# Its input closes however we exit. Without it, Ray's agents outlive a killed driver by a minute, and its folder stays.
+_JANITOR = 'read -r _; rm -rf "$1"; kill -KILL 0'
 
 
 @contextmanager
-def ray_session(address: str | None = None, **resources: Any) -> Iterator[None]:
-    """Join the cluster at `address`, or start a private one. A program that has started Ray itself keeps its own."""
+def ray_session(address: str | None = None, **resources: Any) -> Iterator[Callable[[], None]]:
+    """Join the cluster at `address`, or start a private one. A program that has started Ray itself keeps its own.
+
+    Gives a function that raises if a private Ray has died.
+    """
     private = _PRIVATE | {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)}
+    processes: list[subprocess.Popen[bytes]] = []
+
+    def check() -> None:
+        for process in processes:
+            if process.poll() is not None:
+                raise UnfinishedError(f"one of Ray's own processes has died, with status {process.returncode}")
+
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _ALWAYS | ({} if address else private)))
         import ray
 
         if not ray.is_initialized():
-            stack.callback(ray.shutdown)
             # Ray's own handler would exit at once, where ours drains first.
             with patch("ray._private.utils.set_sigterm_handler"):
                 if address:
+                    stack.callback(ray.shutdown)
                     _join(address)
                 else:
-                    _start_private(stack, resources)
-        yield
+                    processes += _start_private(stack, resources)
+        yield check
 
 
 def _join(address: str) -> None:
@@ -51,32 +63,35 @@ def _join(address: str) -> None:
     if scheme_of(address) or address == "local":
         raise UsageError("--ray-address takes HOST:PORT of the cluster's head, or auto")
     try:
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(address=address, **_QUIET)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise UsageError(f"cannot join Ray at {address}: {str(error).strip().splitlines()[0]}") from None
 
 
-def _start_private(stack: ExitStack, resources: dict[str, Any]) -> None:
+def _start_private(stack: ExitStack, resources: dict[str, Any]) -> "list[subprocess.Popen[bytes]]":
+    """Returns Ray's own processes."""
     import ray
     from ray._private import ray_constants, services
     from ray._private.node import Node
 
-    # Not the user's TMPDIR: a long path breaks Ray's sockets.
-    folder = tempfile.mkdtemp(prefix="lookonce-", dir="/tmp")
-    stack.callback(shutil.rmtree, folder, ignore_errors=True)
-    stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # if Ray was imported earlier
-    stack.callback(ray.shutdown)  # before its folder goes
-    with ExitStack() as starting:
-        for name in _UNWANTED_PROCESSES:
-            starting.enter_context(patch.object(Node, name))
-        # A signal to the whole process group, as `timeout` sends, must leave Ray alive for the drain.
-        own_session = partialmethod(services.ConsolePopen.__init__, start_new_session=True)
-        starting.enter_context(patch.object(services.ConsolePopen, "__init__", own_session))
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-            _temp_dir=folder,
-            **resources,
-        )
+    folder = tempfile.mkdtemp(prefix="lookonce-", dir="/tmp")  # not TMPDIR: a long path breaks Ray's sockets
+    janitor = stack.enter_context(
+        subprocess.Popen(["/bin/sh", "-c", _JANITOR, "lookonce", folder], stdin=subprocess.PIPE, process_group=0)
+    )
+    stack.callback(ray.shutdown)
+    stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # in case Ray was imported earlier
+    processes = []
+
+    class InJanitorsGroup(services.ConsolePopen):
+        """There, a signal to our own group, as `timeout` sends, also leaves Ray alive for the drain."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options, process_group=janitor.pid)
+            processes.append(self)
+
+    with (
+        patch.multiple(Node, **dict.fromkeys(_UNWANTED, DEFAULT)),
+        patch.object(services, "ConsolePopen", InJanitorsGroup),
+    ):
+        ray.init(address="local", include_dashboard=False, _temp_dir=folder, **_QUIET, **resources)
+    return list(processes)

@@ -55,7 +55,7 @@ def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
         unfinished: dict[str, str] = {}
         seconds = 0.0
         if tasks := job.tasks_left(sources):
-            with ray_session(config.ray.address):
+            with ray_session(config.ray.address) as check_ray:
                 from lookonce_workers.lanes import start_lanes  # these import Ray, which the session must do first
                 from lookonce_workers.supervisor import Supervisor
 
@@ -63,7 +63,7 @@ def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
                 lanes = start_lanes(model, config.model, len(tasks), (server.url, name, lease.token, model.labels))
                 del model  # the object store has its own copy
                 try:
-                    supervisor.run(lanes, on_progress)
+                    supervisor.run(lanes, check_ray, on_progress)
                 finally:
                     for lane in lanes:
                         lane.close()

@@ -74,12 +74,13 @@ class Supervisor:
         self._files_left = len(tasks) - self._cameras
         return bool(tasks)
 
-    def run(self, lanes: list[Lane], on_progress: Callable[[Status], None]) -> None:
+    def run(self, lanes: list[Lane], check_ray: Callable[[], None], on_progress: Callable[[Status], None]) -> None:
         """Until every file has ended, or the job is asked to stop and has drained."""
         started = time.monotonic()
         self._find_work()
         while not (self._stop.requested and self._done_draining(lanes)):
             tick = time.monotonic()
+            check_ray()
             self._check_lease()
             ready = [lane for lane in lanes if lane.device and not lane.pending and lane not in self._broken]
             dealt = self._dealer.deal([] if self._stop.requested else [lane.hand for lane in ready])

@@ -1,6 +1,8 @@
 """Opening a source with FFmpeg, which is let near nothing else."""
 
 import ssl
+from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -35,7 +37,7 @@ def open_container(source: Source) -> InputContainer:
     elif scheme is None:
         options["protocol_whitelist"] = "file,crypto"
         if location.lower().endswith(".m3u8"):
-            extra["io_open"] = _Segments(Path(location)).open
+            extra["io_open"] = partial(_open_segment, Path(location))
         else:
             options["format_whitelist"] = _FORMATS.replace("hls,", "")
     else:
@@ -45,7 +47,7 @@ def open_container(source: Source) -> InputContainer:
         if scheme.startswith("rtsp"):
             options |= {"format_whitelist": "rtsp,mpegts", "rtsp_flags": "prefer_tcp"}
         elif scheme.startswith("http"):
-            options |= {"format_whitelist": f"{_FORMATS},image2", "pattern_type": "none"}
+            options |= {"format_whitelist": f"{_FORMATS},image2", "pattern_type": "none", "seg_max_retry": "3"}
         if source.live:
             options["analyzeduration"] = "500000"  # microseconds; what is analysed arrives that much late
         extra["timeout"] = (_OPEN_SECONDS, _CAMERA_READ_SECONDS if source.live else _FILE_READ_SECONDS)
@@ -70,18 +72,11 @@ def choose_stream(container: InputContainer) -> VideoStream:
     return stream
 
 
-class _Segments:
+def _open_segment(playlist: Path, url: str, flags: int, options: dict[str, str]) -> BinaryIO:
     """Opens a local playlist's files, but only those in its own folder or below."""
-
-    def __init__(self, playlist: Path) -> None:
-        self._playlist = playlist
-
-    def open(self, url: str, flags: int, options: dict[str, str]) -> BinaryIO:
-        path = Path(url)
-        inside = scheme_of(url) is None and path.resolve().is_relative_to(self._playlist.parent.resolve())
-        if not inside and path != self._playlist:
-            raise BadMediaError("is a playlist that names something outside its own folder")
-        try:
-            return path.open("rb")
-        except OSError as error:
-            raise BadMediaError(f"cannot read its segment {path.name}: {error.strerror}") from None
+    path = Path(url)
+    if path == playlist:
+        return path.open("rb")
+    if not path.is_absolute() or not path.resolve().is_relative_to(playlist.parent.resolve()):
+        raise BadMediaError("is a playlist that names something outside its own folder, or is encrypted")
+    return path.open("rb") if path.is_file() else BytesIO()  # the reader notices the hole

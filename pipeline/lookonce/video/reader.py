@@ -13,6 +13,7 @@ from lookonce.errors import BadMediaError, UnfinishedError
 from lookonce.sources import Source, is_image
 from lookonce.urls import scheme_of
 from lookonce.video.clock import MediaClock
+from lookonce.video.extent import Extent
 from lookonce.video.images import read_image
 from lookonce.video.opening import choose_stream, open_container
 from lookonce.video.pictures import Orientation, Picture
@@ -20,7 +21,6 @@ from lookonce.video.pictures import Orientation, Picture
 _DEFAULT_RATE = 25
 _MAX_STEP_SECONDS = 10.0  # in formats whose clock may be reset, a longer leap is a reset and not a pause
 _THREADED_PIXELS = 2_500_000  # above 1080p, one core can't keep a small network busy
-_STATES_ITS_LENGTH = ("avi", "flv", "matroska", "mov")
 
 
 class _LostTailError(BadMediaError):
@@ -69,7 +69,6 @@ class _Video:
         self._codec.thread_type, self._codec.thread_count = "FRAME", 0 if self._threaded else 1
         self._frame_seconds = float(1 / (self._stream.guessed_rate or _DEFAULT_RATE))
         self._damage: str | None = None
-        self._read_until = 0.0
 
     def pictures(self) -> Iterator[Picture]:
         container, stream = self._container, self._stream
@@ -113,12 +112,10 @@ class _Video:
 
     def _packets(self) -> Iterator["av.Packet[Any] | None"]:
         """The video's packets, then None, which makes the decoder give up the frames that it holds back."""
-        first = True
+        extent, first = Extent(self._container, self._stream, self._frame_seconds), True
         try:
             for packet in self._container.demux():  # all streams, since the stated length may be the sound's
-                if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-                    end = (stamp + (packet.duration or 0)) * packet.time_base.numerator / packet.time_base.denominator
-                    self._read_until = max(self._read_until, end)
+                extent.add(packet)
                 if packet.stream is not self._stream or not packet.size:
                     continue
                 if first and not packet.is_keyframe:
@@ -132,23 +129,13 @@ class _Video:
             self._note(str(error))
         except av.FFmpegError as error:
             cause = "timed out" if isinstance(error, av.ExitError) else error.strerror
-            self._cut_short(f"cannot be read past {self._read_until:.1f} s: {cause}")
+            self._cut_short(f"cannot be read past {extent.end:.1f} s: {cause}")
         else:
-            self._check_length()
+            if holes := extent.holes():
+                self._note(holes)
+            elif shortfall := extent.shortfall():
+                self._cut_short(shortfall)
         yield None
-
-    def _check_length(self) -> None:
-        """Most demuxers take a file that was cut between two packets for a whole one."""
-        stream, size = self._stream, self._container.size or inf
-        stated = (self._container.duration or 0) / av.time_base
-        if self._format == "avi":  # FFmpeg shrinks a short AVI's duration to fit, but not its count
-            stated = stream.frames * float(stream.time_base or 0)
-        if self._format == "mov" and not self._remote:  # its index is exact, whereas edit lists blur its duration
-            short = any(entry.pos + entry.size > size for entry in stream.index_entries[-1:])
-        else:
-            short = self._format in _STATES_ITS_LENGTH and self._read_until < stated - 2.5 * self._frame_seconds
-        if short:
-            self._cut_short(f"is cut short at {self._read_until:.1f} s of {stated:.1f} s")
 
     def _cut_short(self, message: str) -> None:
         if self._remote:  # a lost connection looks just the same

@@ -1,0 +1,64 @@
+"""The region decode and NMS on one core, beside Python loops and a dense torch decode with OpenCV's NMS."""
+
+import cv2
+import torch
+
+from benchmarks.common import best_seconds, describe_machine, print_table
+from lookonce.models.zoo import OFFICIAL
+from lookonce.yolo import Selection, detect_region
+from tests import reference
+
+ANCHORS = OFFICIAL["yolov2-voc"].architecture.head.anchors
+# Name, batch size, classes, the objectness logit's mean, threshold.
+CASES = [
+    ("Batch 32", 32, 20, -4.0, 0.25),
+    ("Batch 1", 1, 20, -4.0, 0.25),
+    ("80 classes", 32, 80, -4.0, 0.25),
+    ("Threshold 0.005", 32, 20, -4.0, 0.005),
+    ("A crowd of one class", 32, 1, -1.5, 0.25),
+]
+
+
+def dense_with_opencv(output, anchors, selection):
+    images, _, height, width = output.shape
+    grid = output.view(images, len(anchors), -1, height, width).permute(0, 3, 4, 1, 2)
+    cells = torch.stack(torch.meshgrid(torch.arange(width), torch.arange(height), indexing="xy"), -1)[:, :, None]
+    sizes = grid[..., 2:4].exp() * anchors
+    boxes = torch.cat([grid[..., :2].sigmoid() + cells - sizes / 2, sizes], -1).flatten(1, 3).numpy()
+    scores, classes = (grid[..., 5:].softmax(-1) * grid[..., 4:5].sigmoid()).flatten(1, 3).max(-1)
+    results = []
+    for boxes_here, scores_here, classes_here in zip(boxes, scores.numpy(), classes.int().numpy(), strict=True):
+        passing = scores_here > selection.threshold
+        columns = boxes_here[passing], scores_here[passing], classes_here[passing]
+        results.append(cv2.dnn.NMSBoxesBatched(*columns, selection.threshold, selection.nms_iou))
+    return results
+
+
+def measure(name, images, classes, presence, threshold):
+    output = torch.randn(images, 5, 5 + classes, 13, 13, generator=torch.Generator().manual_seed(0))
+    output[:, :, 2:4] *= 0.3
+    output[:, :, 4] = output[:, :, 4] * 2 + presence
+    output[:, :, 5:] *= 4
+    output, anchors, selection = output.flatten(1, 2), torch.tensor(ANCHORS), Selection(threshold=threshold)
+    packed = output.contiguous(memory_format=torch.channels_last)  # as the engines give it
+    candidates = len(detect_region(output, anchors, Selection(threshold=threshold, nms_iou=1)).scores) / images
+    calls = {
+        "ours": lambda: detect_region(packed, anchors, selection),
+        "dense": lambda: dense_with_opencv(output, anchors, selection),
+        "loops": lambda: reference.detect(output[:1].tolist(), ANCHORS, selection),
+    }
+    seconds = best_seconds(calls, rounds=3)
+    rates = images / seconds["ours"], images / seconds["dense"], 1 / seconds["loops"]
+    return [name, f"{candidates:.0f}", *(f"{rate:,.0f}" for rate in rates)]
+
+
+def main():
+    print(describe_machine())
+    torch.set_num_threads(1)
+    with torch.inference_mode():
+        header = ["Frames a second", "Candidates a frame", "lookonce", "Dense torch and OpenCV", "Python loops"]
+        print_table(header, [measure(*case) for case in CASES])
+
+
+if __name__ == "__main__":
+    main()
