@@ -13,6 +13,7 @@ from lookonce.models.zoo import OFFICIAL
 from tests.darknet_files import seeded_weights, write_model
 
 DEMO_CLIP = Path(lookonce.__file__).parent / "demo" / "pedestrians.mp4"
+WARM_UP_SHARE = 0.15
 
 
 def describe_machine():
@@ -25,7 +26,7 @@ def model_file(choice, folder):
     if choice not in OFFICIAL:
         return Path(choice)
     cfg = OFFICIAL[choice].cfg
-    weights = seeded_weights(cfg, objectness_bias=-3)
+    weights = seeded_weights(cfg, objectness_bias=-1)
     weights[next(reversed(weights))] *= 4  # sharper scores, as a trained head has
     return write_model(Path(folder, f"{choice}.weights"), cfg, weights)
 
@@ -54,6 +55,12 @@ def best_seconds(calls, rounds=5, least_seconds=0.3):
                 count += 1
             best[name] = min(best[name], elapsed / count)
     return best
+
+
+def steady_rate(times):
+    """Frames a second, from the end of the first batch after the warm-up. `times` has one for each frame."""
+    first = next(at for at in range(int(len(times) * WARM_UP_SHARE), len(times)) if times[at + 1] - times[at] > 0.003)
+    return (len(times) - 1 - first) / (times[-1] - times[first])
 
 
 def print_table(header, rows):

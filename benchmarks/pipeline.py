@@ -15,20 +15,17 @@ import cv2
 import numpy as np
 import psutil
 
-from benchmarks.common import DEMO_CLIP, clip_of_length, describe_machine, model_file, print_table
+from benchmarks.common import DEMO_CLIP, clip_of_length, describe_machine, model_file, print_table, steady_rate
 from lookonce.models.cfg import parse_cfg
 from tests.commands import PROGRAM, Background
 from tests.servers import RedisServer
 
-WARM_UP_SHARE = 0.15
 job_numbers = count()
 
 
-def steady_rate(entries):
-    """Frames a second by Redis's own clock, from the end of a batch after the warm-up to the last frame."""
-    times = [int(entry_id.partition(b"-")[0]) / 1000 for entry_id, fields in entries if b'"frame"' in fields[b"json"]]
-    first = next(at for at in range(int(len(times) * WARM_UP_SHARE), len(times)) if times[at + 1] - times[at] > 0.003)
-    return (len(times) - 1 - first) / (times[-1] - times[first])
+def stored_times(entries):
+    """When each frame was stored, by Redis's own clock."""
+    return [int(entry_id.partition(b"-")[0]) / 1000 for entry_id, fields in entries if b'"frame":' in fields[b"json"]]
 
 
 def run_lookonce(video, weights, server, watch_memory=False):
@@ -40,9 +37,10 @@ def run_lookonce(video, weights, server, watch_memory=False):
             with suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_full_info().pss for each in [command.process, *command.descendants()]))
             time.sleep(0.5)
+        command.process.wait()
         command.finish()
     entries = server.client.xrange(f"lookonce:{{{job}}}:events")
-    return entries, int(entries[0][0].partition(b"-")[0]) / 1000 - started, peak
+    return entries, stored_times(entries)[0] - started, peak
 
 
 def run_opencv(video, weights, server):
@@ -58,7 +56,9 @@ def run_opencv(video, weights, server):
         scores, classes = rows[:, 5:].max(axis=1).tolist(), rows[:, 5:].argmax(axis=1).tolist()
         kept = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores, classes, 0.25, 0.45)
         found = [{"class_id": classes[at], "score": scores[at], "box": boxes[at].tolist()} for at in kept]
-        server.client.xadd(key, {"json": json.dumps({"type": "frame", "detections": found})})
+        server.client.xadd(
+            key, {"json": json.dumps({"frame": capture.get(cv2.CAP_PROP_POS_FRAMES), "detections": found})}
+        )
     return server.client.xrange(key)
 
 
@@ -88,9 +88,9 @@ def main():
             ours, theirs, first_events = [], [], []
             for _ in range(arguments.rounds):
                 entries, first_event, _ = run_lookonce(video, weights, server)
-                ours.append(steady_rate(entries))
+                ours.append(steady_rate(stored_times(entries)))
                 first_events.append(first_event)
-                theirs.append(steady_rate(run_opencv(video, weights, server)))
+                theirs.append(steady_rate(stored_times(run_opencv(video, weights, server))))
             peaks = [run_lookonce(each, weights, server, watch_memory=True)[2] for each in (video, longer)]
         finally:
             server.kill()

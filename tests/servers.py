@@ -1,10 +1,8 @@
 """Real servers on loopback, for the tests to use and to break."""
 
 import io
-import shutil
 import socket
 import subprocess
-import sysconfig
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -14,6 +12,7 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 from PIL import Image
 
+from lookonce.streams.private_server import find_server
 from tests.clips import scene
 
 
@@ -44,8 +43,7 @@ class RedisServer:
     def start(self):
         import redis
 
-        program = shutil.which("redis-server") or shutil.which("redis-server", path=sysconfig.get_path("scripts"))
-        command = [program, "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""]
+        command = [find_server(), "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""]
         self._process = subprocess.Popen(command, cwd=self._folder, stdout=subprocess.DEVNULL)
 
         def answers():

@@ -34,9 +34,11 @@ class Slot:
 
     def start(self, actor: type, *arguments: object, **options: object) -> Any:
         # No CPUs are reserved: three actors that each asked for one would wait for ever on two cores.
+        # Task events are off, or Ray's memory would grow with a record of every batch.
         here = NodeAffinitySchedulingStrategy(self.node_id, soft=False)
         remote_class: Any = ray.remote(actor)
-        return remote_class.options(num_cpus=0, scheduling_strategy=here, **options).remote(*arguments)
+        options |= {"num_cpus": 0, "scheduling_strategy": here, "enable_task_events": False}
+        return remote_class.options(**options).remote(*arguments)
 
 
 def find_slots(nodes: list[dict[str, Any]], device: str) -> list[Slot]:

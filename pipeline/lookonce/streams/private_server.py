@@ -24,6 +24,7 @@ from lookonce.errors import UsageError
 
 _MAX_SOCKET_PATH = 103
 _STOP_SECONDS = 10.0
+_SETTINGS = ("--port", "0", "--unixsocket", "socket", "--unixsocketperm", "700", "--appendonly", "yes", "--save", "")
 _KEEPER = Path(__file__).with_name("keeper.py")
 
 
@@ -66,7 +67,7 @@ def _start_keeper(folder: Path) -> "subprocess.Popen[bytes] | None":
             return None
         with (folder / "redis.log").open("w") as log:
             return subprocess.Popen(
-                [sys.executable, "-I", "-S", _KEEPER, str(lock.fileno()), *_server_command()],
+                [sys.executable, "-I", "-S", _KEEPER, str(lock.fileno()), find_server(), *_SETTINGS],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -76,7 +77,8 @@ def _start_keeper(folder: Path) -> "subprocess.Popen[bytes] | None":
             )
 
 
-def _server_command() -> list[str]:
+def find_server() -> str:
+    """On PATH, or beside our own program, where `make` puts one."""
     folders = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
     program = shutil.which("redis-server", path=folders) or shutil.which("valkey-server", path=folders)
     if program is None:
@@ -84,8 +86,7 @@ def _server_command() -> list[str]:
             "no redis-server on PATH: install one (apt install redis-server, brew install redis, or "
             "conda install -c conda-forge redis-server), pass --redis URL, or use `lookonce detect`, which needs none"
         )
-    settings = {"port": "0", "unixsocket": "socket", "unixsocketperm": "700", "appendonly": "yes", "save": ""}
-    return [os.path.abspath(program), *(part for key, value in settings.items() for part in (f"--{key}", value))]
+    return os.path.abspath(program)
 
 
 def _answers(address: Path) -> bool:
