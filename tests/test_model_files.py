@@ -68,6 +68,7 @@ def test_both_weights_headers(tmp_path, version):
         ("softmax=1", "", "softmax=0 is not supported"),
         ("stride=2", "strid=2", "line 9: .*'strid'; did you mean stride"),
         ("width", "widht", "line 2: .*'widht' a misspelling"),
+        ("width", "WIDTH", "line 2: .*'WIDTH' a misspelling"),
         ("classes=3", "clases=3", "line 20: .*'clases'; did you mean classes"),
         ("stride=2", "stride=2\ndilation=2", "unsupported key 'dilation'"),
         ("relu", "mish", "activation=mish is not one of"),

@@ -55,7 +55,9 @@ class _Section:
         if key in self.entries:
             return self.entries[key][0]
         if default is None:
-            near = get_close_matches(key, self.entries, n=1)
+            near = [
+                other for other in self.entries if other not in self.read and get_close_matches(other.lower(), [key])
+            ][:1]
             raise self.error(f"needs {key}=" + (f"; is {near[0]!r} a misspelling?" if near else ""), *near)
         return str(default)
 
@@ -76,7 +78,7 @@ class _Section:
     def refuse_unread(self) -> None:
         for key in self.entries:
             if key not in self.read | _TRAINING_KEYS:
-                near = get_close_matches(key, self.read, n=1, cutoff=0.8)
+                near = get_close_matches(key.lower(), self.read, n=1, cutoff=0.8)
                 raise self.error(f"has unsupported key {key!r}" + (f"; did you mean {near[0]}?" if near else ""), key)
 
 

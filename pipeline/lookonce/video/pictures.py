@@ -61,10 +61,13 @@ class Converter:
     def rgb(self, picture: Picture, width: int, height: int) -> Pixels:
         """Colour and size change in one pass; turning and mirroring are views of the small result."""
         frame, (transpose, mirror_x, mirror_y) = picture.frame, picture.orientation
+        # Area averaging, because FFmpeg's bilinear filter blurs away over a point of mAP, and is slower.
         stored_size = (height, width) if transpose else (width, height)
         try:
             frame = self._one_field(frame) if frame.interlaced_frame and frame.height > 2 else frame
-            pixels = self._reformatter.reformat(frame, *stored_size, "rgb24", threads=1).to_ndarray()
+            pixels = self._reformatter.reformat(
+                frame, *stored_size, "rgb24", interpolation="AREA", threads=1
+            ).to_ndarray()
         except av.FFmpegError as error:
             raise BadMediaError(f"cannot convert its {frame.format.name} picture: {error.strerror}") from None
         pixels = pixels.swapaxes(0, 1) if transpose else pixels
