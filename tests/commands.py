@@ -101,5 +101,5 @@ class Background:
     def finish(self, status=0):
         self.descendants()
         assert self.process.wait(120) == status, self.stderr
-        assert "Traceback" not in self.stderr
+        assert not re.search(r"Traceback|\*\*\* SIG", self.stderr)
         wait_until(lambda: not self.descendants(), 10)

@@ -24,6 +24,11 @@ def test_steady_flaky_and_dead_cameras_beside_a_file(model, clip, tmp_path, redi
         (tmp_path / "job.toml").write_text("".join(tables) + f'[sources.clip]\nurl = "{clip}"')
         with Background("run", "--config", tmp_path / "job.toml", "--model", model, "--redis", redis_server.url) as job:
             wait_until(lambda: sum(event["type"] == "source_up" for event in events("flaky")) >= 3)
+            redis_server.client.hdel("lookonce:{main}:progress", "clip")  # as if Redis had rolled the file back
+            for entry_id, fields in redis_server.client.xrange("lookonce:{main}:events"):
+                if fields[b"source"] == b"clip":
+                    redis_server.client.xdel("lookonce:{main}:events", entry_id)
+            wait_until(lambda: len(events("clip")) == 21)
             numbers, titles = samples(job), [process.cmdline() for process in job.descendants()]
             job.process.send_signal(signal.SIGTERM)
             job.finish(status=0)

@@ -106,6 +106,8 @@ def test_each_mistake_gets_one_clear_line(model, clip, tmp_path, redis_server):
     assert "--treshold" in refusal(*run, "--treshold", 1)
     assert "needs --redis" in refusal(*run, "--ray-address", "auto")
     assert "holds no job yet" in refusal("tail")
+    no_ray = ("--redis", redis_server.url, "--ray-address", f"127.0.0.1:{free_port()}")
+    assert "Connection refused" in lookonce(*run, *no_ray, status=2).stderr
 
     shutil.copy(model.with_suffix(".cfg"), tmp_path / "short.cfg")
     (tmp_path / "short.weights").write_bytes(model.read_bytes()[:100])
@@ -143,3 +145,14 @@ def test_tail_follows_and_prints_json_to_a_pipe_and_words_to_a_terminal(redis_se
     subprocess.run([PROGRAM, *arguments, "--from-start", "--label", "cat"], stdout=terminal, check=True)
     lines = [" ".join(line.split()) for line in os.read(screen, 9999).decode().splitlines()]
     assert lines == ["a frame 0 0.00 s 1 cat (0.50)", "a ended ok after 2 frames", "The job has ended"]
+
+
+@pytest.mark.parametrize("frames", [1, 400])
+def test_a_full_disk_gets_one_line(model, tmp_path, frames):
+    command = ["detect", write_clip(tmp_path / "a.mp4", frames), "--model", model]
+    (tmp_path / "full.mkv").symlink_to("/dev/full")
+    (line,) = lookonce(*command, "--annotate", tmp_path / "full.mkv", status=3).stderr.splitlines()
+    assert "No space left" in line
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([PROGRAM, *command], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr) == (3, "lookonce: cannot write the output: No space left on device\n")

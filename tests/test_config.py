@@ -54,6 +54,7 @@ def test_sources_and_a_model_on_the_command_line_replace_the_files(tmp_path):
         ("[model]\ntreshold=0.4", "model: unknown key 'treshold'; did you mean 'threshold'?"),
         ("[modle]", "unknown key 'modle'; did you mean 'model'?"),
         ("[sources.a]\nurl='rtsp://me:secret@x'\nzzz=1", "sources.a: unknown key 'zzz'; the keys are url, fps, live"),
+        ("[sources.a]\nurl=''", "sources.a.url: "),
         ("[sources.a]\nfps=1", "sources.a.url: Field required"),
         ("[sources]\na='rtsp://me:secret@x'", "sources.a: should be a"),
         ("[sources.'a b']\nurl='x'", "'a b' is not a valid name"),

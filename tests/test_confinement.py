@@ -5,8 +5,9 @@ import ssl
 import subprocess
 
 import pytest
+from PIL import Image
 
-from tests.clips import assert_clean, packet_spans, write_clip
+from tests.clips import assert_clean, packet_spans, scene, write_clip
 from tests.servers import file_handler, free_port, serving
 
 PLAYLIST = "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{}\n#EXT-X-ENDLIST\n"
@@ -48,7 +49,7 @@ def test_a_list_disguised_as_video_opens_nothing(read, uploads, content):
     assert (frames, end["status"]) == ([], "failed")
 
 
-@pytest.mark.parametrize(("missing", "cause"), [(1, "lacks 1.0 s of 3.0 s"), (2, "is cut short at 2.0 s of 3.0 s")])
+@pytest.mark.parametrize(("missing", "cause"), [(1, "lacks its segment a1.ts"), (2, "lacks its segment a2.ts")])
 def test_a_missing_segment_makes_a_playlist_partial(read, tmp_path, missing, cause):
     write_clip(tmp_path / "a.m3u8", 30, options={"sc_threshold": "0"}, container_options={"hls_time": "1"})
     (tmp_path / f"a{missing}.ts").unlink()
@@ -68,7 +69,7 @@ def test_a_server_that_stops_sending_segments_leaves_the_playlist_unfinished(rea
     (tmp_path / "a2.ts").unlink()
     with serving(file_handler(tmp_path)) as host:
         frames, cause = read(f"http://{host}/a.m3u8")
-    assert (len(frames) <= 20, cause) == (True, "is cut short at 2.0 s of 3.0 s")
+    assert (len(frames) <= 20, cause) == (True, "is cut short at 2.0 s")
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
@@ -100,3 +101,41 @@ def test_certificates_are_verified(read, tmp_path, monkeypatch):
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
         assert_clean(read(url))
         assert read(f"https://{host}/a.mkv")[0] == []  # a trusted certificate, but for another name
+
+
+def test_a_hole_in_a_remote_playlist_makes_it_partial(read, tmp_path):
+    write_clip(tmp_path / "a.m3u8", 30, options={"sc_threshold": "0"}, container_options={"hls_time": "1"})
+    (tmp_path / "a1.ts").unlink()
+    with serving(file_handler(tmp_path)) as host:
+        frames, end = read(f"http://{host}/a.m3u8")
+    assert (len(frames), end["status"], end["error"][:23]) == (20, "partial", "lacks 1.0 s after 1.0 s")
+
+
+def test_a_playlist_with_no_end_marker(read, tmp_path):
+    options = {"hls_time": "1", "hls_list_size": "0", "hls_flags": "omit_endlist"}
+    frames, end = read(write_clip(tmp_path / "a.m3u8", 60, container_options=options))
+    assert (len(frames), end["status"], "no end marker" in end["error"]) == (60, "partial", True)
+    with serving(file_handler(tmp_path)) as host:
+        assert "pass --live" in read(f"http://{host}/a.m3u8")[1]["error"]
+
+
+def test_a_playlist_with_pauses_and_a_byte_order_mark_in_an_oddly_named_folder(read, tmp_path):
+    (tmp_path / "plain").mkdir()
+    write_clip(tmp_path / "plain" / "a.m3u8", times=[*range(10), *range(30, 40)], container_options={"hls_time": "1"})
+    playlist = (tmp_path / "plain").rename(tmp_path / "odd #1?") / "a.m3u8"
+    playlist.write_text("\ufeff" + playlist.read_text())
+    frames, end = read(playlist)
+    assert (end["status"], len(frames), frames[10]["pts_s"]) == ("ok", 20, 3)
+
+
+def test_a_damaged_file_on_a_sound_server_ends_as_it_would_on_disk(read, tmp_path):
+    video, image = write_clip(tmp_path / "a.mkv"), tmp_path / "a.jpg"
+    Image.fromarray(scene()).save(image)
+    for path in (video, image):
+        path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    (tmp_path / "a.mp4").write_text("<html>Sign in</html>")
+    Image.fromarray(scene()).save(tmp_path / "a.tiff")
+    with serving(file_handler(tmp_path)) as host:
+        for name, status in {"a.mkv": "partial", "a.jpg": "failed", "a.mp4": "failed", "a.tiff": "ok"}.items():
+            frames, end = read(f"http://{host}/{name}?key=1")
+            assert (frames, end["status"]) == (read(tmp_path / name)[0], status)

@@ -1,3 +1,5 @@
+import multiprocessing
+
 import numpy as np
 import pytest
 import torch
@@ -63,6 +65,9 @@ def test_stretch_and_letterbox_both_map_back_and_boxes_are_clipped(model):
         (scene() / 127.5 - 1, "range -1 to 1 is ambiguous"),
         (np.full((9, 9), np.nan), "range nan"),
         (scene().astype(np.int64), "dtype int64 is ambiguous"),
+        (Image.new("I", (9, 9), 200), "dtype int32 is ambiguous"),
+        (Image.new("RGB", (0, 0)), "no pixels"),
+        ("nope.jpg", "nope.jpg cannot be read: No such file"),
         (None, "got NoneType"),
     ],
 )
@@ -74,3 +79,25 @@ def test_an_ambiguous_picture_is_refused_by_name(detector, picture, message):
 def test_a_misspelt_setting_is_refused(model):
     with pytest.raises(ValueError, match="did you mean 'threshold'"):
         lookonce.Detector(model, treshold=0.5)
+
+
+def test_labels_as_a_list_and_a_torch_device(model):
+    assert sorted(lookonce.Detector(model, labels=["r", "g", "b"], device=torch.device("cpu"))(scene()).labels) == [
+        "b",
+        "r",
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_it_works_in_a_forked_child(model):
+    detector = lookonce.Detector(model, device="cpu")
+    detector([scene()] * 8)
+
+    def child():
+        torch.set_num_threads(1)  # as torch itself needs after a fork, and its DataLoader does
+        assert_finds_scene(detector([scene()] * 8)[7])
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0

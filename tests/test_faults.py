@@ -58,6 +58,8 @@ def test_signals_drain_and_the_job_resumes(command, redis_server):
         with Background(*command) as job:
             wait_for_more(redis_server)
             job.descendants()
+            if send is os.kill:
+                redis_server.client.client_pause(3500, all=False)  # a slow drain, which Ray's own handler would abort
             send(job.process.pid, number)
             job.finish(status=3)
             assert "Job a is unfinished" in job.stdout

@@ -45,3 +45,9 @@ def test_a_truncated_image_fails(read, tmp_path):
 def test_a_huge_picture_is_refused_from_its_header(read, tmp_path, name, header):
     (tmp_path / name).write_bytes(header + bytes(100))
     assert "over the limit" in read(tmp_path / name)[1]["error"]
+
+
+@pytest.mark.parametrize("exif", [b"Exif\0\0nonsense", b"Exif\0\0II*\0"])
+def test_broken_exif_leaves_a_picture_as_stored(read, tmp_path, exif):
+    Image.fromarray(scene()).save(tmp_path / "a.png", exif=exif)
+    assert_clean(read(tmp_path / "a.png"), count=1)

@@ -34,6 +34,7 @@ def load(path, **settings):
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
         lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", " # a note\n"),
         lambda text: "# a note\n\n" + text.replace("\n", "  \n\n\t") + "\n\n",
     ],
 )

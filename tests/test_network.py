@@ -99,7 +99,8 @@ def test_the_cuda_engines_code_runs_in_fp16_and_catches_overflow(tmp_path, devic
 
 def test_an_engine_leaves_torchs_thread_count_alone(tmp_path):
     before, seen = torch.get_num_threads(), []
-    create_engine(seeded_model(tmp_path, ODD_LAYERS), "cpu")
+    model = seeded_model(tmp_path, ODD_LAYERS)
+    create_engine(model, "cpu")(noise(model, 32))
     thread = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
     thread.start()
     thread.join()

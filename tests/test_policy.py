@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lookonce.batching import FRAMES_PER_CAMERA, LINGER_SECONDS, FrameQueue, Item
+from lookonce.batching import FRAMES_PER_CAMERA, LINGER_SECONDS, BurstPacer, FrameQueue, Item
 from lookonce.events import Frame, SourceUp
 from lookonce.sources import Source
 from lookonce.tasks import Dealer, Hand, Task
@@ -105,3 +105,12 @@ def test_media_time_starts_at_zero_and_never_goes_back(stamps):
     times = [clock.tick(stamp) for stamp in stamps]
     assert (times[0], times) == (0, sorted(times))
     assert times[-1] <= 10 * len(times)
+
+
+def test_a_burst_may_wait_at_twice_real_time_and_a_punctual_frame_not_at_all():
+    pacer = BurstPacer()
+    assert [pacer.wait_seconds(index / 10, now=100 + index / 10) for index in range(5)] == [0] * 5
+    now = 110.0
+    for index in range(5, 26):
+        now += pacer.wait_seconds(index / 10, now)
+    assert now == pytest.approx(111)

@@ -44,7 +44,8 @@ def test_many_sources_one_bad_and_then_the_job_again(model, tmp_path, redis_serv
         Image.fromarray(scene()).save(tmp_path / f"{index}.png")
     (tmp_path / "bad.mkv").write_text("no video")
     command = ("run", tmp_path, "--model", model, "--redis", redis_server.url, "--job", "mixed")
-    summary = lookonce(*command, status=1).stdout
+    (tmp_path / "av.py").write_text("raise SystemExit('a stray script was imported')")
+    summary = lookonce(*command, status=1, cwd=tmp_path).stdout
     assert "Job mixed finished: 231 frames from 155 files" in summary
     assert re.search(r"Bad +\S+bad.mkv is not a video", summary)
     assert f"lookonce:{{mixed}}:events at {redis_server.url}" in summary
@@ -152,3 +153,16 @@ def test_joining_a_running_ray(model, clip, redis_server):
     subprocess.run([sys.executable, "-c", JOINING, *command], check=True)
     *frames, end, _ = stored_events(redis_server.client, "joined")
     assert_clean((frames, end))
+
+
+TWICE = """
+import sys, lookonce, lookonce_workers
+
+for _ in range(2):
+    config = lookonce.Config(sources=[sys.argv[2]], model={"name": sys.argv[1]}, metrics={"port": 0})
+    print(lookonce_workers.run(config).frames)
+"""
+
+
+def test_twice_in_one_process(model, clip):
+    assert subprocess.check_output([sys.executable, "-c", TWICE, model, clip], text=True).split() == ["20", "20"]

@@ -7,7 +7,7 @@ from lookonce.errors import UsageError
 from lookonce.sources import resolve_sources
 from lookonce.urls import without_secrets
 
-FILES = ["a/x.mp4", "a/deep/y.JPG", "b/x.mp4", "b/[1] é 100%d.MOV", "k=v.mp4", "cam1:2.mp4"]
+FILES = ["a/x.mp4", "a/deep/y.JPG", "b/x.mp4", "b/[1] é 100%d.MOV", "k=v.mp4", "cam1:2.mp4", "c[1]/z.png"]
 STRAYS = ["a/notes.txt", "a/._x.mp4", "a/.cache/z.mp4", "b/take.raw"]
 
 
@@ -30,6 +30,7 @@ def names(*sources):
         (["a", "b"], ["a/x.mp4", "a/deep/y.JPG", "b/[1] é 100%d.MOV", "b/x.mp4"]),
         (["**/x.mp4"], ["a/x.mp4", "b/x.mp4"]),
         (["a/*"], ["a/deep/y.JPG", "a/x.mp4"]),
+        (["c[1]/*.png"], ["c[1]/z.png"]),
         (["b/*.raw"], ["b/take.raw"]),
         (["b/[1] é 100%d.MOV", "k=v.mp4", "cam1:2.mp4"], ["b/[1] é 100%d.MOV", "k=v.mp4", "cam1:2.mp4"]),
         (["gate=a/x.mp4", "all=a"], ["gate", "all/x.mp4", "all/deep/y.JPG"]),

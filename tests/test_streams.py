@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -10,8 +11,10 @@ import lookonce
 from lookonce.errors import UnfinishedError, UsageError
 from lookonce.events import Detection, End, Frame
 from lookonce.streams import lease as leases
+from lookonce.streams import subscriber
 from lookonce.streams.job import Job, Progress
 from lookonce.streams.lease import Lease
+from lookonce.streams.retention import Retention
 from lookonce.streams.writer import GapError, Writer
 from tests.commands import stored_events
 from tests.servers import wait_until
@@ -143,21 +146,41 @@ def test_a_subscriber_outlasts_a_restart(redis_server, job, writer):
         assert next(events).seq == 1
 
 
-def test_trimming_waits_for_groups_and_spares_files(job, writer):
+def test_trimming_waits_for_groups(job, writer):
     writer.write(frames([0], epoch=1))
     time.sleep(0.01)
     writer.write(frames([1], epoch=1))
     job.client.xgroup_create(job.events_key, "slow", id="0")
+    Retention(job, -5).trim()
     (first, _), _ = job.client.xreadgroup("slow", "me", {job.events_key: ">"})[0][1]
-    job.trim(-5)
-    assert len(stored(job)) == 2
+    Retention(job, -5).trim()
     job.client.xack(job.events_key, "slow", first)
-    job.trim(3600)
+    Retention(job, 3600).trim()
     assert len(stored(job)) == 2
-    job.trim(-5)
+    Retention(job, -5).trim()
     assert stored(job) == [("a", 1, 1)]
 
-    job.client.xgroup_destroy(job.events_key, "slow")
+
+def test_trimming_takes_cameras_events_from_among_files(job, writer):
     job.register({}, {"file": {}}, more_to_come=True)
-    job.trim(-5)
-    assert len(stored(job)) == 1
+    retention = Retention(job, -5)
+    for seq in range(2):
+        writer.write(frames([seq], "file") + frames(range(6000 * seq, 6000 * (seq + 1)), "gate", epoch=1))
+        retention.trim()
+    assert stored(job) == [("file", 0, 0), ("file", 0, 1)]
+
+
+def test_slow_members_share_the_work_and_keep_what_they_hold(redis_server, job, writer, monkeypatch):
+    monkeypatch.setattr(subscriber, "_TAKE_OVER_MS", 600)
+    monkeypatch.setattr(subscriber, "_REPORT_SECONDS", 0.1)
+    writer.write(frames(range(100)))
+    job.client.xadd(job.events_key, {"someone": "else's"})
+    writer.end_job()
+
+    def member(_):
+        events = lookonce.subscribe(redis_server.url, group="slow", until_end=True)
+        return [event.seq for event in events if time.sleep(0.03) or event.type == "frame"]
+
+    with ThreadPoolExecutor(2) as pool:
+        one, two = pool.map(member, range(2))
+    assert (bool(one), bool(two), sorted(one + two)) == (True, True, list(range(100)))

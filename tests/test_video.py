@@ -2,6 +2,7 @@
 
 import itertools
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -207,3 +208,47 @@ def test_mangled_video_always_ends(read, tmp_path, seed):
     frames, end = read(path)
     times = [frame["pts_s"] for frame in frames]
     assert (end["frames"], times) == (len(frames), sorted(times))
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.flv", "a.mp4", "a.ts"])
+def test_a_stretch_that_the_demuxer_skips_is_reported(read, tmp_path, name):
+    def grainy(index):  # so that packets have a realistic size
+        return scene(index) ^ np.random.default_rng(index).integers(0, 16, (HEIGHT, WIDTH, 1), np.uint8)
+
+    fragmented = {"movflags": "frag_keyframe+empty_moov"} if name == "a.mp4" else {}
+    path = write_clip(tmp_path / name, 60, draw=grainy, options={"bf": "0"}, container_options=fragmented)
+    data, spans = path.read_bytes(), packet_spans(path)
+    start, stop = spans[15][0] - 188 * (name != "a.ts"), spans[34][0]
+    path.write_bytes(data[:start] + bytes(stop - start) + data[stop:])
+    frames, end = read(path)
+    assert (end["status"], 14 <= len(frames) < 60) == ("partial", True)
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.flv", "a.mp4", "a.ts", "a.avi"])
+def test_pauses_are_no_damage(read, tmp_path, name):
+    times = [*range(10), *range(30, 35), *range(60, 65)]
+    frames, end = read(write_clip(tmp_path / name, times=times, options={"bf": "0"}))
+    assert (end["status"], [frame["pts_s"] for frame in frames]) == ("ok", [time / 10 for time in times])
+
+
+def test_an_avi_that_was_written_to_a_pipe(read, tmp_path):
+    with (tmp_path / "a.avi").open("wb") as file:
+        write_clip(SimpleNamespace(write=file.write), codec="mpeg4", format="avi")
+    assert_clean(read(tmp_path / "a.avi"))
+
+
+@pytest.mark.parametrize(("tag", "error"), [(10, None), (8, "uses the YCgCo colour matrix, which is not supported")])
+def test_rare_colour_matrices(read, tmp_path, tag, error):
+    path = write_clip(tmp_path / "a.mp4", prepare=lambda _, stream: setattr(stream.codec_context, "colorspace", tag))
+    assert read(path)[1]["error"] == error
+
+
+def test_16k_video_is_read_and_anything_past_the_limit_is_refused_from_its_header(read, tmp_path):
+    for width, height in [(15360, 8640), (16000, 16000)]:
+        with (tmp_path / "a.y4m").open("wb") as file:
+            file.write(f"YUV4MPEG2 W{width} H{height} F1:1 Cmono\nFRAME\n".encode())
+            file.truncate(file.tell() + width * height)
+        frames, end = read(tmp_path / "a.y4m")
+        if width == 15360:
+            assert (end["status"], frames[0]["width"]) == ("ok", width)
+    assert (end["status"], "over the limit of 250,000,000 pixels" in end["error"]) == ("failed", True)

@@ -28,6 +28,22 @@ class Item:
     picture: "Picture | None" = None
 
 
+class BurstPacer:
+    """How long a camera's frame may wait for room before an older one is dropped.
+
+    HLS, and any camera after a hiccup, sends many frames at once, which is no overload. Such frames wait, but never
+    so long that the camera is read at less than twice real time, so no backlog can build. A frame on time doesn't wait.
+    """
+
+    def __init__(self) -> None:
+        self._pts_s, self._due = 0.0, 0.0
+
+    def wait_seconds(self, pts_s: float, now: float) -> float:
+        step, self._pts_s = min(pts_s - self._pts_s, 1.0), pts_s
+        self._due = max(now, min(self._due, now) + step / 2)
+        return self._due - now
+
+
 class FrameQueue:
     """Files share one line and wait for room. Each camera has a short line of its own, and drops its oldest frame."""
 
@@ -47,18 +63,21 @@ class FrameQueue:
             return isinstance(item.event, Frame) or waiting < FRAMES_PER_CAMERA + _NOTICES_PER_CAMERA
         return self._file_frames < self._batch_size and len(self._files) < 4 * self._batch_size
 
+    def would_drop(self, camera: str) -> bool:
+        return sum(isinstance(item.event, Frame) for item in self._cameras.get(camera, ())) >= FRAMES_PER_CAMERA
+
     def put(self, item: Item) -> bool:
         """Returns whether an older frame was dropped to make room."""
         if not item.live:
             self._files.append(item)
             self._file_frames += isinstance(item.event, Frame)
             return False
+        drops = isinstance(item.event, Frame) and self.would_drop(item.event.source)
         line = self._cameras.setdefault(item.event.source, deque())
+        if drops:
+            del line[next(at for at, waiting in enumerate(line) if isinstance(waiting.event, Frame))]
         line.append(item)
-        frames = [at for at, waiting in enumerate(line) if isinstance(waiting.event, Frame)]
-        if len(frames) > FRAMES_PER_CAMERA:
-            del line[frames[0]]
-        return len(frames) > FRAMES_PER_CAMERA
+        return drops
 
     def wait_seconds(self, now: float) -> float | None:
         """How much longer to wait for a fuller batch; None if there is nothing to take."""

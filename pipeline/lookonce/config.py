@@ -28,6 +28,12 @@ def _seconds(duration: Any) -> Any:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def _location(value: Any) -> Any:
+    if value == "":
+        raise ValueError("should not be empty")
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
@@ -35,7 +41,7 @@ def _not_boolean(value: Any) -> Any:
 
 
 def _check_device(device: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", device):
         raise ValueError(f"should be auto, cpu or cuda, not {device!r}")
     return device
 
@@ -43,7 +49,7 @@ def _check_device(device: str) -> str:
 Resize = Literal["letterbox", "stretch"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 _Name = Annotated[str, AfterValidator(check_name)]
-_Location = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
+_Location = Annotated[str, BeforeValidator(_location)]
 _NUMBER = BeforeValidator(_not_boolean)
 _Fraction = Annotated[float, Field(ge=0, le=1), _NUMBER]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NUMBER]
@@ -66,7 +72,7 @@ class _Table(BaseModel):
 class ModelConfig(_Table):
     name: _Location | None = None
     cfg: _Location | None = None
-    labels: _Location | None = None
+    labels: _Location | tuple[str, ...] | None = None
     resize: Resize | None = None
     threshold: _Fraction = 0.25
     nms_iou: _Fraction = 0.45
@@ -74,7 +80,7 @@ class ModelConfig(_Table):
     rank_by: Literal["score", "objectness"] = "score"
     class_agnostic: bool = False
     multi_label: bool = False
-    device: Annotated[str, AfterValidator(_check_device)] = "auto"
+    device: Annotated[str, BeforeValidator(str), AfterValidator(_check_device)] = "auto"
     precision: Precision = "auto"
     batch_size: Annotated[int, Field(ge=1, le=1024), _NUMBER] | None = None
 

@@ -3,7 +3,6 @@
 import os
 import re
 import tomllib
-from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -39,17 +38,18 @@ def _read(path: Path, skip_sources: bool) -> dict[str, Any]:
         written.pop("sources", None)
     values = _validated(_with_variables(written, path), f"{path}: ").model_dump(exclude_unset=True)
 
+    def beside_the_file(location: str) -> str:
+        return str(path.parent / os.path.expanduser(location))
+
     model = values.get("model", {})
     for key, built_in in (("name", OFFICIAL), ("cfg", ()), ("labels", LABEL_SETS)):
-        if key in model and model[key] not in built_in:
-            model[key] = str(path.parent / os.path.expanduser(model[key]))
+        if isinstance(model.get(key), str) and model[key] not in built_in:
+            model[key] = beside_the_file(model[key])
     if isinstance(values.get("sources"), list):
         raise UsageError(f"{path}: sources: write one [sources.NAME] table for each, with its url")
     for source in values.get("sources", {}).values():
         if not scheme_of(source["url"]):
-            location = os.path.expanduser(source["url"])
-            folder = path.parent if (path.parent / location).exists() else Path(escape(str(path.parent)))
-            source["url"] = str(folder / location)
+            source["url"] = beside_the_file(source["url"])
     return values
 
 

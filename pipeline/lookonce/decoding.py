@@ -8,7 +8,7 @@ from itertools import islice
 from queue import SimpleQueue
 
 from lookonce import metrics
-from lookonce.batching import FrameQueue, Item
+from lookonce.batching import BurstPacer, FrameQueue, Item
 from lookonce.errors import BadMediaError, LookonceError
 from lookonce.events import End, Frame, SourceDown, SourceUp, Status
 from lookonce.placement import Batch, Canvas
@@ -78,8 +78,10 @@ class Decoding:
             self._next_batch_size = self._batch_size
         return items, self._canvas.stack([item.scaled for item in items if item.scaled])
 
-    def _put(self, item: Item) -> None:
+    def _put(self, item: Item, patience: float = 0.0) -> None:
         with self._has_items:
+            if patience:
+                self._has_room.wait_for(lambda: not self._queue.would_drop(item.event.source), patience)
             self._has_room.wait_for(lambda: self._queue.has_room(item) or self._stopped.is_set())
             if self._stopped.is_set():
                 raise _StoppedError
@@ -156,6 +158,7 @@ class Decoding:
         try:
             while True:
                 epoch, up, cause = max(epoch + 1, int(time.time() * 1000)), False, "closed its stream"
+                pacer = BurstPacer()
                 try:
                     for event, item in self._frames(task.source, scale):
                         if not up:
@@ -163,7 +166,7 @@ class Decoding:
                             self.tally.add(metrics.SOURCE_UP, name, amount=1)
                             self._put(Item(SourceUp(source=name, epoch=epoch), True, time.monotonic()))
                         event.epoch = epoch
-                        self._put(item)
+                        self._put(item, pacer.wait_seconds(event.pts_s, time.monotonic()))
                 except _StoppedError:
                     return
                 except Exception as error:

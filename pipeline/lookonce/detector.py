@@ -11,9 +11,10 @@ from pydantic import ValidationError
 
 from lookonce.config import ModelConfig, explain
 from lookonce.detections import Detections
-from lookonce.errors import BadMediaError, UsageError
+from lookonce.errors import BadMediaError, LookonceError, UsageError
 from lookonce.models.model import load_model
 from lookonce.predictor import Predictor
+from lookonce.urls import scheme_of, without_secrets
 from lookonce.video.images import picture_from_array, picture_from_pil, read_image
 from lookonce.video.pictures import Picture, Scaler
 
@@ -60,7 +61,8 @@ def _picture(image: object) -> Picture:
         return picture_from_pil(image)
     if not isinstance(image, str | os.PathLike):
         raise UsageError(f"expected an array, a tensor, a PIL image or a path, got {type(image).__name__}")
+    location = os.fsdecode(image)
     try:
-        return read_image(os.fspath(image))
-    except BadMediaError as error:
-        raise BadMediaError(f"{image}: {error}") from None
+        return read_image(location)
+    except LookonceError as error:
+        raise BadMediaError(f"{without_secrets(location) if scheme_of(location) else location} {error}") from None

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from lookonce import downloads
 from lookonce.config import ModelConfig
 from lookonce.errors import UnfinishedError, UsageError
 from lookonce.models.model import Model
 from lookonce.sources import Source
-from lookonce.urls import scheme_of, without_secrets
+from lookonce.urls import without_secrets
 
 
 def settings_identity(model: Model, config: ModelConfig) -> dict[str, Any]:
@@ -26,7 +27,7 @@ def settings_identity(model: Model, config: ModelConfig) -> dict[str, Any]:
 def file_identities(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
     files = [source for source in sources if not source.live]
     with ThreadPoolExecutor(16) as pool:
-        remote = {source.name: pool.submit(_remote, source.location) for source in files if scheme_of(source.location)}
+        remote = {source.name: pool.submit(_remote, source.location) for source in files if source.is_remote}
         return {
             source.name: {"fps": source.fps}
             | (remote[source.name].result() if source.name in remote else _local(source.location))
@@ -43,16 +44,13 @@ def _local(path: str) -> dict[str, Any]:
 
 
 def _remote(url: str) -> dict[str, Any]:
-    import requests  # slow to import, and most jobs have no URL
-
     place = without_secrets(url)
     try:
-        # A GET whose body is never read, since a signed URL is valid for one method only.
-        with requests.get(url, stream=True, timeout=10, headers={"Accept-Encoding": "identity"}) as response:
-            status, headers = response.status_code, response.headers
-    except requests.RequestException as error:
-        raise UnfinishedError(f"cannot reach source {place} ({type(error).__name__})") from None
-    if status >= 400:
-        raise (UsageError if status < 500 else UnfinishedError)(f"source {place} answered with HTTP status {status}")
+        with downloads.get(url) as response:  # not HEAD, since a signed URL is valid for one method only
+            headers = response.headers
+    except UnfinishedError as error:
+        raise (UsageError if isinstance(error, downloads.RefusedError) else UnfinishedError)(
+            f"source {place} {error}"
+        ) from None
     version = headers.get("ETag") or headers.get("Last-Modified")
     return {"place": place, "size": headers.get("Content-Length"), "ETag or modification time": version}

@@ -13,6 +13,7 @@ from lookonce.yolo import Selection, detect_region
 
 # Events round to 0.1 px, so anything thinner would have no area. It lies in the padding, or is a speck.
 _MIN_SIDE = 0.11
+_MAX_BATCH_VALUES = 1 << 28  # in any one layer's output, by default
 
 
 class Predictor:
@@ -21,7 +22,8 @@ class Predictor:
         self._anchors = torch.tensor(model.architecture.head.anchors, device=self._engine.device)
         self._selection = Selection(**config.selection())
         self.canvas, self.labels = model.canvas, model.labels
-        self.batch_size = config.batch_size or self._engine.batch_size
+        fitting = max(1, _MAX_BATCH_VALUES // max(shape.values for shape in model.architecture.shapes))
+        self.batch_size = config.batch_size or min(self._engine.batch_size, fitting)
         self.hardware = describe(self._engine)
 
     @torch.inference_mode()

@@ -31,9 +31,18 @@ class Source:
     live: bool = False
     fps: float | None = None
 
+    @property
+    def is_remote(self) -> bool:
+        return scheme_of(self.location) is not None
 
-def is_image(location: str) -> bool:
-    return location.lower().endswith(IMAGE_SUFFIXES)
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(urlsplit(self.location).path if self.is_remote else self.location)[1].lower()
+
+    @property
+    def is_image(self) -> bool:
+        """A camera's stream may well have a name like video.jpg."""
+        return self.suffix in IMAGE_SUFFIXES and not (self.live and self.is_remote)
 
 
 def is_webcam(location: str) -> bool:
@@ -107,19 +116,21 @@ def _find(location: str) -> tuple[str, list[str]]:
     if os.path.isdir(location):
         root, paths, problem = location, list(_walk(location)), "holds no video or image file"
     elif re.search(r"[*?[]", location):
-        before_wildcards = re.sub(r"\[([*?[])\]|[*?[].*", r"\1", location, flags=re.DOTALL)  # [[] is a plain [
-        root = os.path.dirname(before_wildcards) or "."
+        root = os.path.dirname(location)
+        while root and not os.path.isdir(root):  # a folder that exists is no pattern, whatever is in its name
+            root = os.path.dirname(root)
+        pattern = glob.escape(root) + location[len(root) :]
         # A pattern that spells out its extension is taken at its word; `*` also matches stray files.
         any_kind = re.search(r"\.\w+$", location)
         paths, problem = [], "matches no video or image file"
-        for match in sorted(glob.glob(location, recursive=True)):
+        for match in sorted(glob.glob(pattern, recursive=True)):
             paths += _walk(match) if Path(match).is_dir() else [match] if any_kind or _is_media(match) else []
     else:
         root, paths, problem = "", [], "is not a regular file" if os.path.exists(location) else "does not exist"
     if not paths:
         # What looks like a URL with a mistyped scheme may hold a password.
         raise UsageError(f"source {re.sub(r':[^@]*@', ':...@', _text(location)) or repr('')} {problem}")
-    return root, paths
+    return root or ".", paths
 
 
 def _walk(folder: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ Started plainly, Ray asks cloud metadata addresses where it is running and liste
 import logging
 import os
 import secrets
+import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -16,14 +17,18 @@ from unittest.mock import DEFAULT, patch
 from lookonce.errors import UnfinishedError, UsageError
 from lookonce.urls import scheme_of
 
-_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # on SIGTERM it prints a stack, and aborts the drain after 3 s
+}
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # whatever its name says, this means "loopback only" everywhere
     "RAY_worker_niceness": "0",
+    "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),  # Ray reads it once in a process
 }
 # The API server is what asks the metadata addresses. The other two serve the autoscaler and the driver's log.
 _UNWANTED = ("start_api_server", "start_monitor", "start_log_monitor")
-_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 # Its input closes however we exit. Without it, Ray's agents outlive a killed driver by a minute, and its folder stays.
 _JANITOR = 'read -r _; rm -rf "$1"; kill -KILL 0'
 
@@ -34,7 +39,6 @@ def ray_session(address: str | None = None, **resources: Any) -> Iterator[Callab
 
     Gives a function that raises if a private Ray has died.
     """
-    private = _PRIVATE | {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)}
     processes: list[subprocess.Popen[bytes]] = []
 
     def check() -> None:
@@ -43,9 +47,11 @@ def ray_session(address: str | None = None, **resources: Any) -> Iterator[Callab
                 raise UnfinishedError(f"one of Ray's own processes has died, with status {process.returncode}")
 
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, _ALWAYS | ({} if address else private)))
+        stack.enter_context(patch.dict(os.environ, _ALWAYS | ({} if address else _PRIVATE)))
         import ray
+        from ray._private import ray_constants
 
+        stack.enter_context(patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
         if not ray.is_initialized():
             # Ray's own handler would exit at once, where ours drains first.
             with patch("ray._private.utils.set_sigterm_handler"):
@@ -57,14 +63,26 @@ def ray_session(address: str | None = None, **resources: Any) -> Iterator[Callab
         yield check
 
 
+def _init(address: str, **options: Any) -> None:
+    import ray
+    from ray.job_config import JobConfig
+
+    # Otherwise workers import from the current folder first, where a stray torch.py or av.py would be run.
+    job_config = JobConfig(_client_job=True)
+    ray.init(address, job_config=job_config, logging_level=logging.ERROR, log_to_driver=False, **options)
+
+
 def _join(address: str) -> None:
     import ray
 
-    if scheme_of(address) or address == "local":
+    host, _, port = address.rpartition(":")
+    if address != "auto" and (scheme_of(address) or not host or not port.isdecimal() or int(port) > 65535):
         raise UsageError("--ray-address takes HOST:PORT of the cluster's head, or auto")
     try:
-        ray.init(address=address, **_QUIET)
-    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        if host:  # Ray would try for minutes, deaf to signals
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        _init(address)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise UsageError(f"cannot join Ray at {address}: {str(error).strip().splitlines()[0]}") from None
 
 
@@ -78,6 +96,7 @@ def _start_private(stack: ExitStack, resources: dict[str, Any]) -> "list[subproc
     janitor = stack.enter_context(
         subprocess.Popen(["/bin/sh", "-c", _JANITOR, "lookonce", folder], stdin=subprocess.PIPE, process_group=0)
     )
+    stack.callback(janitor.communicate, b"\n")  # a child forked meanwhile would hold the pipe open
     stack.callback(ray.shutdown)
     stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # in case Ray was imported earlier
     processes = []
@@ -93,5 +112,5 @@ def _start_private(stack: ExitStack, resources: dict[str, Any]) -> "list[subproc
         patch.multiple(Node, **dict.fromkeys(_UNWANTED, DEFAULT)),
         patch.object(services, "ConsolePopen", InJanitorsGroup),
     ):
-        ray.init(address="local", include_dashboard=False, _temp_dir=folder, **_QUIET, **resources)
+        _init("local", include_dashboard=False, _temp_dir=folder, **resources)
     return list(processes)

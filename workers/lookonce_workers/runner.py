@@ -4,7 +4,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 from lookonce import metrics
 from lookonce.config import Config
@@ -50,7 +50,11 @@ def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
         stack.callback(_forget_if_empty, job)
         stop = stack.enter_context(StopRequest())
         log.info("Job %s writes to Redis at %s; metrics are at %s", name, server.address, metrics_url)
-        earlier_frames = sum(progress.frames for progress in job.progress(list(files)).values())
+        earlier = job.progress()
+        earlier_frames = sum(stored.frames for source, stored in earlier.items() if source in files)
+        for source, stored in earlier.items():
+            if not stored.epoch and not stored.status and source not in files:
+                log.warning("%s is unfinished in job %s, and stays so: it is not among these sources", source, name)
 
         unfinished: dict[str, str] = {}
         seconds = 0.0
@@ -73,7 +77,8 @@ def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
         ended = {name: stored for name, stored in progress.items() if stored.status}
         unfinished = {name: unfinished.get(name, "was stopped") for name in files if name not in ended}
         if not unfinished:
-            Writer(job, lease.token).end_job()
+            with suppress(RedisError) if cameras else nullcontext():  # stopping cameras is a success, Redis or no
+                Writer(job, lease.token).end_job()
         published = tally.totals(metrics.PUBLISHED)
         file_frames = sum(stored.frames for stored in progress.values()) - earlier_frames
         return Summary(

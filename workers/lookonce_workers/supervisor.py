@@ -19,6 +19,7 @@ from lookonce.sources import FILES, Source
 from lookonce.streams.connection import RedisError
 from lookonce.streams.job import Job
 from lookonce.streams.lease import Lease
+from lookonce.streams.retention import Retention
 from lookonce.streams.writer import GapError
 from lookonce.tasks import Dealer
 from lookonce_workers.decoder import Report, root_cause
@@ -33,7 +34,7 @@ TICK_SECONDS = 0.1
 START_SECONDS = 300.0
 DRAIN_SECONDS = 20.0
 REDIS_PATIENCE_SECONDS = 120.0  # for files; cameras wait for ever
-TRIM_EVERY_SECONDS = 5.0
+UPKEEP_SECONDS = 5.0
 FRUITLESS_RESTARTS = 5
 
 _Culprit = Literal["decoder", "Redis", "any worker"]
@@ -52,7 +53,7 @@ class Supervisor:
     ) -> None:
         self.unfinished: dict[str, str] = {}  # files that could not be read this time, and why
         self._reading_since: float | None = None
-        self._job, self._lease, self._sources, self._retain_seconds = job, lease, sources, retain_seconds
+        self._job, self._lease, self._sources = job, lease, sources
         self._tally, self._health, self._stop = tally, health, stop
         self._files = sum(not source.live for source in sources)
         self._cameras = len(sources) - self._files
@@ -61,23 +62,25 @@ class Supervisor:
         self._shares_read: dict[str, float] = {}
         self._broken: dict[Lane, _Culprit] = {}  # lanes that wait to be replaced
         self._fruitless_restarts = 0
-        self._next_trim = 0.0
+        self._next_upkeep = 0.0
+        self._retention = Retention(job, retain_seconds)
 
     @property
     def seconds(self) -> float:
         """Since the first lane was ready."""
         return time.monotonic() - self._reading_since if self._reading_since else 0.0
 
-    def _find_work(self) -> bool:
-        tasks = self._job.tasks_left([source for source in self._sources if source.name not in self.unfinished])
+    def _find_work(self, sources: list[Source]) -> bool:
+        """Also for files that were reported done, since Redis may have rolled back."""
+        tasks = self._job.tasks_left([source for source in sources if source.name not in self.unfinished])
         self._dealer.add(tasks)
-        self._files_left = len(tasks) - self._cameras
+        self._files_left = sum(not task.source.live for task in tasks)
         return bool(tasks)
 
     def run(self, lanes: list[Lane], check_ray: Callable[[], None], on_progress: Callable[[Status], None]) -> None:
         """Until every file has ended, or the job is asked to stop and has drained."""
         started = time.monotonic()
-        self._find_work()
+        self._find_work(self._sources)
         while not (self._stop.requested and self._done_draining(lanes)):
             tick = time.monotonic()
             check_ray()
@@ -92,8 +95,9 @@ class Supervisor:
 
             with suppress(RedisError):  # the lease reports an outage, and the next tick tries again
                 self._replace_broken()
-                self._trim()
-                if not self._files_left and not self._cameras and not self._broken and not self._find_work():
+                if self._cameras:
+                    self._look_after_redis()
+                elif not self._files_left and not self._broken and not self._find_work(self._sources):
                     return
             self._health.beat(
                 ready=all(lane.device for lane in lanes) and not self._lease.trouble and not self._stop.requested
@@ -154,7 +158,9 @@ class Supervisor:
     def _fail(self, lane: Lane, error: BaseException, culprit: _Culprit) -> None:
         if isinstance(error, LookonceError) and not isinstance(error, GapError):
             raise error
-        if isinstance(error, ray.exceptions.RayActorError):
+        if isinstance(error, ray.exceptions.RayActorError) and error.actor_init_failed:
+            cause = f"a worker could not start: {str(error).strip().splitlines()[-1]}"
+        elif isinstance(error, ray.exceptions.RayActorError):
             cause = "a decoder died" if culprit == "decoder" else "a worker died"
         else:
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -177,10 +183,12 @@ class Supervisor:
             self._tally.add(metrics.RESTARTS)
             lane.restart(inference_too=culprit == "any worker")
 
-    def _trim(self) -> None:
-        if self._cameras and not self._lease.trouble and time.monotonic() > self._next_trim:
-            self._next_trim = time.monotonic() + TRIM_EVERY_SECONDS
-            self._job.trim(self._retain_seconds)
+    def _look_after_redis(self) -> None:
+        if time.monotonic() > self._next_upkeep:
+            self._next_upkeep = time.monotonic() + UPKEEP_SECONDS
+            self._retention.trim()
+            if not self._files_left and not self._broken:
+                self._find_work([source for source in self._sources if not source.live])
 
     def _status(self) -> Status:
         files_done = self._files - self._files_left

@@ -1,8 +1,10 @@
 """The CPU engine: the fused oneDNN kernels that `torch.compile` would call, with no compiler."""
 
 import ctypes
+import os
 import platform
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from threading import Barrier
 
 import torch
@@ -27,7 +29,8 @@ _SMALL_NETWORK_PARAMETERS = 5_000_000
 
 def has_bf16() -> bool:
     """Whether bf16 is native here. Emulated, it is slower than fp32."""
-    return bool(torch.backends.mkldnn.is_available()) and torch.cpu._is_avx512_bf16_supported()
+    native = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return bool(native and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 class CpuEngine:
@@ -44,14 +47,14 @@ class CpuEngine:
         # above all beside a decoder. There, each core takes images of its own.
         self._cores = torch.get_num_threads()
         small = architecture.parameter_count < _SMALL_NETWORK_PARAMETERS
-        self._streams = _single_threaded_pool(self._cores) if small and self._cores > 1 else None
+        self._uses_streams = small and self._cores > 1
         self.batch_size = max(32, _IMAGES_PER_STREAM * self._cores) if small else _IMAGES_AT_ONCE
 
     def __call__(self, pixels: Tensor) -> Tensor:
         images = pixels.permute(0, 3, 1, 2)
-        if self._streams and len(images) >= self._cores:
+        if self._uses_streams and len(images) >= self._cores:
             shares = images.split(min(_IMAGES_PER_STREAM, len(images) // self._cores))
-            return torch.cat(list(self._streams.map(self._run, shares)))
+            return torch.cat(list(_single_threaded_pool(self._cores, os.getpid()).map(self._run, shares)))
         return torch.cat([self._run(share) for share in images.split(_IMAGES_AT_ONCE)])
 
     @torch.inference_mode()
@@ -75,9 +78,13 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, megabytes << 20)
 
 
-def _single_threaded_pool(size: int) -> ThreadPoolExecutor:
-    """Threads in which torch uses one core. Its setting is each thread's own, and the default for later threads."""
-    pool, all_started = ThreadPoolExecutor(size), Barrier(size)
+@cache
+def _single_threaded_pool(size: int, pid: int) -> ThreadPoolExecutor:
+    """Threads in which torch uses one core. A forked child lacks its parent's, hence the pid.
+
+    torch's setting is each thread's own, but also the default for later threads.
+    """
+    pool, all_started, default = ThreadPoolExecutor(size), Barrier(size), torch.get_num_threads()
 
     def confine(_: int) -> None:
         torch.get_num_threads()  # takes up that default now, so that it can't undo the next line later
@@ -85,7 +92,7 @@ def _single_threaded_pool(size: int) -> ThreadPoolExecutor:
         all_started.wait()
 
     list(pool.map(confine, range(size)))
-    torch.set_num_threads(size)
+    torch.set_num_threads(default)
     return pool
 
 

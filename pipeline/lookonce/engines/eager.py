@@ -16,8 +16,10 @@ class EagerEngine:
         self._network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        images = pixels.to(self.device).permute(0, 3, 1, 2).to(self.dtype).div_(255)
-        output: Tensor = self._network(images)
+        try:
+            output: Tensor = self._network(pixels.to(self.device).permute(0, 3, 1, 2).to(self.dtype).div_(255))
+        except torch.OutOfMemoryError:
+            raise UsageError(f"the GPU has no room for a batch of {len(pixels)}; set a smaller batch size") from None
         # The decode passes over NaN, so an overflow would otherwise look like an empty scene.
         if self.dtype == torch.float16 and not output.isfinite().all():
             raise UsageError("this model overflows in fp16; use precision bf16 or fp32")

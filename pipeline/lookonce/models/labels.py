@@ -1,5 +1,6 @@
 """Class names."""
 
+import re
 from pathlib import Path
 
 from lookonce.errors import UsageError
@@ -19,11 +20,16 @@ _COCO = """person, bicycle, car, motorbike, aeroplane, bus, train, truck, boat, 
 LABEL_SETS = {name: tuple(map(str.strip, text.split(","))) for name, text in (("voc", _VOC), ("coco", _COCO))}
 
 
-def load_labels(choice: str | None, classes: int) -> tuple[str, ...]:
-    """The names of a built-in set or in a file; with no choice, the class numbers."""
+def load_labels(choice: str | tuple[str, ...] | None, classes: int) -> tuple[str, ...]:
+    """The names given, of a built-in set, or in a file; with no choice, the class numbers."""
     if choice is None:
         return tuple(map(str, range(classes)))
-    labels = LABEL_SETS.get(choice) or tuple(read_entries(Path(choice), "label file"))
+    if isinstance(choice, tuple):
+        labels, choice = choice, "the list"
+    else:  # "car # and vans" ends in a comment, but "bay #2" is all name
+        labels = LABEL_SETS.get(choice) or tuple(
+            re.split(r"\s+#(?:\s|$)", line)[0] for line in read_entries(Path(choice), "label file")
+        )
     if len(labels) != classes:
         raise UsageError(f"{choice} has {len(labels)} labels, but the model has {classes} classes")
     return labels

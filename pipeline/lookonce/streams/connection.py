@@ -42,6 +42,8 @@ def connect(url: str | None) -> Iterator[Server]:
             "the Redis URL must look like redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH; "
             "in a password, write / ? # as %2F %3F %23"
         )
+    if url is not None and "decode_responses" in url:
+        raise UsageError("take decode_responses out of the Redis URL: lookonce needs its replies as bytes")
     with ExitStack() as stack:
         url = url or stack.enter_context(private_server())
         try:

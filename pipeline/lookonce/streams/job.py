@@ -51,9 +51,6 @@ class Job:
     def has_ended(self) -> bool:
         return bool(self.client.hexists(self.info_key, "ended"))
 
-    def has_files(self) -> bool:
-        return bool(self.client.exists(self.files_key))
-
     def progress(self, sources: list[str] | None = None) -> dict[str, Progress]:
         """Of these sources, or of all, if anything of them is stored."""
         if sources is None:
@@ -117,13 +114,3 @@ class Job:
         if not self.client.exists(self.progress_key):
             self.client.delete(self.info_key, self.files_key)
             self.client.zrem(_INDEX, self.name)
-
-    def trim(self, retain_seconds: float) -> None:
-        """Drop the events that are older than this and that every consumer group has acknowledged."""
-        if self.has_files() or not self.client.exists(self.events_key):
-            return
-        oldest = [int((self.client.time()[0] - retain_seconds) * 1000)]
-        for group in self.client.xinfo_groups(self.events_key):
-            unacknowledged = self.client.xpending(self.events_key, group["name"])["min"]
-            oldest.append(int((unacknowledged or group["last-delivered-id"]).partition(b"-")[0]))
-        self.client.xtrim(self.events_key, minid=max(0, min(oldest)), approximate=False)

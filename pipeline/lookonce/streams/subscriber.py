@@ -3,6 +3,7 @@
 import logging
 import secrets
 import time
+from collections import deque
 from collections.abc import Collection, Generator
 from contextlib import closing, suppress
 from typing import Any
@@ -17,7 +18,8 @@ log = logging.getLogger(__name__)
 
 _COUNT = 500
 _BLOCK_MS = 500
-_TAKE_OVER_MS = 30_000  # a member that has held an event this long is taken for dead
+_REPORT_SECONDS = 0.5
+_TAKE_OVER_MS = 30_000  # a member that has been silent this long is taken for dead
 
 _Entry = tuple[bytes, dict[bytes, bytes]]
 
@@ -60,7 +62,7 @@ def follow(
         with closing(_GroupCursor(job, group) if group else _Cursor(job, from_start)) as cursor:
             while (entries := _read(job, cursor, until_end)) is not None:
                 for entry_id, fields in entries:
-                    event = decode(fields[b"json"])
+                    event = decode(fields[b"json"]) if b"json" in fields else None  # someone else's entry
                     if event and _wanted(event, sources, labels):
                         yield event, fields[b"json"]
                     cursor.handled(entry_id)
@@ -116,17 +118,29 @@ class _GroupCursor:
         self._client, self._place, self._member = job.client, (job.events_key, group), secrets.token_hex(8)
         self._handled: list[bytes] = []
         self._claim_from = b"0-0"
+        self._held: deque[bytes] = deque()
+        self._count, self._fetched_at, self._reported_at = 1, 0.0, 0.0
 
     def read(self, block_ms: int | None) -> list[_Entry]:
+        """Takes about as many as it can handle in a second, so that a slow member leaves the rest to the others."""
+        quick = time.monotonic() - self._fetched_at < _REPORT_SECONDS
+        self._count = min(_COUNT, 2 * self._count) if quick else max(1, self._count // 4)
+        entries = self._fetch(block_ms)
+        self._count = max(1, len(entries))
+        self._held = deque(entry_id for entry_id, _ in entries)
+        self._fetched_at = self._reported_at = time.monotonic()
+        return entries
+
+    def _fetch(self, block_ms: int | None) -> list[_Entry]:
         key, group = self._place
         try:
             self._acknowledge()
             self._claim_from, entries, *_ = self._client.xautoclaim(
-                key, group, self._member, _TAKE_OVER_MS, self._claim_from, _COUNT
+                key, group, self._member, _TAKE_OVER_MS, self._claim_from, self._count
             )
             if entries or self._claim_from != b"0-0":
                 return [entry for entry in entries if entry[1]]
-            return _entries(self._client.xreadgroup(group, self._member, {key: ">"}, _COUNT, block_ms))
+            return _entries(self._client.xreadgroup(group, self._member, {key: ">"}, self._count, block_ms))
         except ResponseError as error:
             if not str(error).startswith(("NOGROUP", "UNBLOCKED")):
                 raise
@@ -135,10 +149,15 @@ class _GroupCursor:
         except ResponseError as error:
             if not str(error).startswith("BUSYGROUP"):
                 raise
-        return self.read(block_ms)
+        return self._fetch(block_ms)
 
     def handled(self, entry_id: bytes) -> None:
-        self._handled.append(entry_id)
+        self._handled.append(self._held.popleft())
+        if self._held and time.monotonic() - self._reported_at > _REPORT_SECONDS:
+            self._reported_at = time.monotonic()
+            with suppress(RedisError):  # the next read deals with it
+                self._acknowledge()
+                self._client.xclaim(*self._place, self._member, 0, list(self._held), justid=True)  # still alive
 
     def settled(self) -> bool:
         """Whether no member, dead or alive, still holds an event."""

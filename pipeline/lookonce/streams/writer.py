@@ -10,6 +10,7 @@ from lookonce.errors import UnfinishedError
 from lookonce.events import End, JobEnd, SourceEvent, encode
 from lookonce.streams.connection import OUTAGES
 from lookonce.streams.job import Job, Progress
+from lookonce.streams.lease import LEASE_SECONDS
 
 _CHECK_LEASE = """
 local holder = redis.call('GET', KEYS[3])
@@ -86,7 +87,10 @@ class Writer:
     def end_job(self) -> None:
         """Write `job_end`, unless the job has ended already."""
         keys = [self._job.events_key, self._job.info_key, self._job.lease_key]
+        deadline = time.monotonic() + LEASE_SECONDS
         while not self._stored(self._end_job(keys, [self._token, encode(JobEnd())])):
+            if time.monotonic() > deadline:
+                raise UnfinishedError(f"the lease on job {self._job.name} has lapsed")
             time.sleep(_RETRY_SECONDS)
 
     def _stored(self, reply: bytes) -> bool:

@@ -1,7 +1,8 @@
 """Detections drawn onto the pictures they were found in, saved as video or images."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from lookonce.errors import UnfinishedError, UsageError
 from lookonce.events import Detection, Frame
-from lookonce.sources import Source, is_image
+from lookonce.sources import IMAGE_SUFFIXES, Source
 from lookonce.urls import scheme_of
 from lookonce.video.pictures import Converter, Picture
 
@@ -28,7 +29,7 @@ def plan_outputs(out: Path, sources: Sequence[Source]) -> dict[str, Path]:
         taken: set[str] = set()
         for source in sources:
             stem = Path(source.name).stem if scheme_of(source.name) or not source.live else source.name
-            suffix = ".jpg" if is_image(source.location) else ".mp4"
+            suffix = ".jpg" if source.is_image else ".mp4"
             name, copy = stem + suffix, 1
             while name.lower() in taken:
                 copy += 1
@@ -37,13 +38,13 @@ def plan_outputs(out: Path, sources: Sequence[Source]) -> dict[str, Path]:
             paths[source.name] = out / name
     elif len(sources) > 1:
         raise UsageError(f"--annotate {out} is one file, but there are {len(sources)} sources; give a folder")
-    elif out.suffix.lower() in _VIDEO_CODECS or (is_image(str(out)) and is_image(sources[0].location)):
+    elif out.suffix.lower() in _VIDEO_CODECS or (out.suffix.lower() in IMAGE_SUFFIXES and sources[0].is_image):
         paths = {sources[0].name: out}
     else:
-        kinds = ", ".join([*_VIDEO_CODECS, *([".jpg", ".png"] if is_image(sources[0].location) else [])])
+        kinds = ", ".join([*_VIDEO_CODECS, *([".jpg", ".png"] if sources[0].is_image else [])])
         raise UsageError(f"--annotate {out} must be a folder or, for this source, end in one of {kinds}")
 
-    inputs = {_inode(Path(source.location)) for source in sources if not scheme_of(source.location)}
+    inputs = {_inode(Path(source.location)) for source in sources if not source.is_remote}
     for path in paths.values():
         if path.exists() and _inode(path) in inputs:
             raise UsageError(f"--annotate would overwrite the source {path}")
@@ -70,19 +71,26 @@ class Annotator:
         path = self._paths[event.source]
         image = Image.fromarray(self._converter.rgb(picture, event.width, event.height))
         draw(image, event.detections)
-        try:
-            if is_image(str(path)):
+        with self._writing(event.source):
+            if path.suffix.lower() in IMAGE_SUFFIXES:
                 image.save(path, quality=92)
                 return
             if event.source not in self._videos:
                 self._videos[event.source] = _VideoFile(path, image.size)
             self._videos[event.source].add(image, event)
+
+    @contextmanager
+    def _writing(self, source: str) -> Iterator[None]:
+        try:
+            yield
         except (av.FFmpegError, OSError) as error:
-            raise UnfinishedError(f"cannot write {path}: {error.strerror or error}") from None
+            self._videos.pop(source, None)  # FFmpeg crashes if it is given more after a failed write
+            raise UnfinishedError(f"cannot write {self._paths[source]}: {error.strerror or error}") from None
 
     def finish(self, source: str) -> None:
         if video := self._videos.pop(source, None):
-            video.close()
+            with self._writing(source):
+                video.close()
 
     def close(self) -> None:
         for source in list(self._videos):
@@ -130,5 +138,5 @@ class _VideoFile:
         self._container.mux(self._stream.encode(frame))
 
     def close(self) -> None:
-        with self._container:
-            self._container.mux(self._stream.encode(None))
+        self._container.mux(self._stream.encode(None))
+        self._container.close()

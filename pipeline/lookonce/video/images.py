@@ -1,10 +1,18 @@
 """Still pictures from files, PIL images and arrays."""
 
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from typing import BinaryIO
+
 import av
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from lookonce.errors import BadMediaError, UsageError
+from lookonce import downloads
+from lookonce.errors import BadMediaError, UnfinishedError, UsageError
+from lookonce.urls import scheme_of
 from lookonce.video.pictures import MAX_PIXELS, Orientation, Picture
 
 # Named so that a disguised file can't reach Pillow's other readers, one of which runs Ghostscript.
@@ -19,36 +27,60 @@ _EXIF_ORIENTATIONS = {
     8: Orientation(transpose=True, mirror_y=True),
 }
 _CHANNEL_COUNTS = (1, 3, 4)
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, struct.error)  # Pillow raises all these
 
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below ours
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-def read_image(path: str) -> Picture:
-    with open(path, "rb") as file:
-        try:
-            image = Image.open(file, formats=_FORMATS)
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            return picture_from_pil(image)
-        except Image.DecompressionBombError:
-            raise BadMediaError(f"is over the limit of {MAX_PIXELS:,} pixels") from None
-        except UnidentifiedImageError:
-            raise BadMediaError("is not an image in a supported format") from None
-        except (OSError, ValueError, SyntaxError) as error:
-            raise BadMediaError(f"cannot be decoded: {error}") from None
+def read_image(location: str) -> Picture:
+    """From a path or an HTTP URL."""
+    try:
+        file: BinaryIO = _download(location) if scheme_of(location) else open(location, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise UnfinishedError(f"cannot be read: {error.strerror}") from None
+    with file, _decoding():
+        return picture_from_pil(Image.open(file, formats=_FORMATS))
 
 
 def picture_from_pil(image: Image.Image) -> Picture:
-    image.load()  # which turns a TIFF upright and drops its tag
-    orientation = _EXIF_ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), Orientation())
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-        pixels = (np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8)
-    elif image.mode == "F":
-        pixels = _as_bytes(np.asarray(image))
-    else:
-        pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    return Picture(_frame(np.atleast_3d(pixels)), orientation)
+    with _decoding():
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if not image.width or not image.height:
+            raise BadMediaError("has no pixels")
+        image.load()  # which turns a TIFF upright and drops its tag
+        if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):  # `convert` would clip it
+            pixels = (np.asarray(image) >> 8).astype(np.uint8)
+        elif image.mode in ("I", "F"):
+            pixels = _as_bytes(np.asarray(image))
+        else:
+            pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    turn = None
+    with suppress(*_DECODING_ERRORS):  # a viewer shows a picture with broken EXIF as it is stored
+        turn = _EXIF_ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return Picture(_frame(np.atleast_3d(pixels)), turn or Orientation())
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except Image.DecompressionBombError:
+        raise BadMediaError(f"is over the limit of {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise BadMediaError("is not an image in a supported format") from None
+    except _DECODING_ERRORS as error:
+        raise BadMediaError(f"cannot be decoded: {error}") from None
+
+
+def _download(url: str) -> BytesIO:
+    content = BytesIO()
+    with downloads.get(url) as response:
+        for chunk in response.iter_content(downloads.CHUNK_BYTES):
+            if content.tell() + content.write(chunk) > 4 * MAX_PIXELS:
+                raise BadMediaError(f"is larger than any image of {MAX_PIXELS:,} pixels, which is the limit")
+    return content
 
 
 def picture_from_array(array: np.ndarray) -> Picture:

@@ -1,10 +1,7 @@
 """Opening a source with FFmpeg, which is let near nothing else."""
 
 import ssl
-from functools import partial
-from io import BytesIO
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -15,6 +12,7 @@ from lookonce.errors import BadMediaError
 from lookonce.sources import Source, is_webcam
 from lookonce.urls import scheme_of
 from lookonce.video.pictures import MAX_PIXELS
+from lookonce.video.playlist import LocalPlaylist
 
 # Formats that hold their own pictures. Others, such as concat and SDP, name further files or addresses to open.
 _FORMATS = (
@@ -28,7 +26,7 @@ _PROTOCOLS = {"http": _WEB, "https": _WEB, "rtsp": _RTSP, "rtsps": _RTSP, "rtmp"
 _OPEN_SECONDS, _CAMERA_READ_SECONDS, _FILE_READ_SECONDS = 10.0, 5.0, 30.0
 
 
-def open_container(source: Source) -> InputContainer:
+def open_container(source: Source, playlist: LocalPlaylist | None) -> InputContainer:
     location, scheme = source.location, scheme_of(source.location)
     options = {"format_whitelist": _FORMATS}
     extra: dict[str, Any] = {"metadata_errors": "replace"}
@@ -36,8 +34,10 @@ def open_container(source: Source) -> InputContainer:
         options, extra["format"] = {}, "v4l2"
     elif scheme is None:
         options["protocol_whitelist"] = "file,crypto"
-        if location.lower().endswith(".m3u8"):
-            extra["io_open"] = partial(_open_segment, Path(location))
+        if playlist:
+            location, extra["io_open"] = playlist.alias, playlist.open
+            if not source.live:  # without an end marker, FFmpeg would skip to the last segments and wait for more
+                options |= {"live_start_index": "0", "m3u8_hold_counters": "2"}
         else:
             options["format_whitelist"] = _FORMATS.replace("hls,", "")
     else:
@@ -47,7 +47,7 @@ def open_container(source: Source) -> InputContainer:
         if scheme.startswith("rtsp"):
             options |= {"format_whitelist": "rtsp,mpegts", "rtsp_flags": "prefer_tcp"}
         elif scheme.startswith("http"):
-            options |= {"format_whitelist": f"{_FORMATS},image2", "pattern_type": "none", "seg_max_retry": "3"}
+            options["seg_max_retry"] = "3"
         if source.live:
             options["analyzeduration"] = "500000"  # microseconds; what is analysed arrives that much late
         extra["timeout"] = (_OPEN_SECONDS, _CAMERA_READ_SECONDS if source.live else _FILE_READ_SECONDS)
@@ -70,13 +70,3 @@ def choose_stream(container: InputContainer) -> VideoStream:
         raise BadMediaError(f"is over the limit of {MAX_PIXELS:,} pixels")
     stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
     return stream
-
-
-def _open_segment(playlist: Path, url: str, flags: int, options: dict[str, str]) -> BinaryIO:
-    """Opens a local playlist's files, but only those in its own folder or below."""
-    path = Path(url)
-    if path == playlist:
-        return path.open("rb")
-    if not path.is_absolute() or not path.resolve().is_relative_to(playlist.parent.resolve()):
-        raise BadMediaError("is a playlist that names something outside its own folder, or is encrypted")
-    return path.open("rb") if path.is_file() else BytesIO()  # the reader notices the hole

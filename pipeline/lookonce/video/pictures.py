@@ -14,6 +14,11 @@ from lookonce.placement import Canvas, Pixels, Placement
 
 MAX_PIXELS = 250_000_000  # 16K video has 133 million, and the largest phone cameras 200 million
 
+# By their H.273 codes. FFmpeg can't convert these: a reserved code is taken as untagged, BT.2020's constant luminance
+# as its usual form.
+_NEAREST_MATRICES = {3: 2, 10: 9}
+_UNSUPPORTED_MATRICES = {8: "YCgCo", 14: "ICtCp"}
+
 
 class Orientation(NamedTuple):
     """What turns the stored picture upright, in this order."""
@@ -23,10 +28,10 @@ class Orientation(NamedTuple):
     mirror_y: bool = False
 
     @classmethod
-    def of(cls, frame: av.VideoFrame) -> "Orientation":
+    def of(cls, frame: av.VideoFrame) -> "Orientation | None":
         matrix = frame.side_data.get("DISPLAYMATRIX")
         if matrix is None:
-            return cls()
+            return None
         a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()  # (x, y) goes to (ax + cy, bx + dy)
         if min(abs(a), abs(b)) > 0.02 * max(abs(a), abs(b)):
             raise BadMediaError(
@@ -63,6 +68,11 @@ class Converter:
         frame, (transpose, mirror_x, mirror_y) = picture.frame, picture.orientation
         # Area averaging, because FFmpeg's bilinear filter blurs away over a point of mAP, and is slower.
         stored_size = (height, width) if transpose else (width, height)
+        if frame.colorspace in _UNSUPPORTED_MATRICES:
+            raise BadMediaError(
+                f"uses the {_UNSUPPORTED_MATRICES[frame.colorspace]} colour matrix, which is not supported"
+            )
+        frame.colorspace = _NEAREST_MATRICES.get(frame.colorspace, frame.colorspace)
         try:
             frame = self._one_field(frame) if frame.interlaced_frame and frame.height > 2 else frame
             pixels = self._reformatter.reformat(

@@ -9,14 +9,15 @@ import av
 from av.container import InputContainer
 from av.format import Flags
 
+from lookonce.downloads import arrives_whole
 from lookonce.errors import BadMediaError, UnfinishedError
-from lookonce.sources import Source, is_image
-from lookonce.urls import scheme_of
+from lookonce.sources import Source
 from lookonce.video.clock import MediaClock
-from lookonce.video.extent import Extent
 from lookonce.video.images import read_image
+from lookonce.video.losses import Losses
 from lookonce.video.opening import choose_stream, open_container
-from lookonce.video.pictures import Orientation, Picture
+from lookonce.video.pictures import MAX_PIXELS, Orientation, Picture
+from lookonce.video.playlist import LocalPlaylist
 
 _DEFAULT_RATE = 25
 _MAX_STEP_SECONDS = 10.0  # in formats whose clock may be reset, a longer leap is a reset and not a pause
@@ -27,42 +28,61 @@ class _LostTailError(BadMediaError):
     """With frame threads, PyAV drops the frames that follow a bad one among a file's last few."""
 
 
+class _DoubtError(UnfinishedError):
+    """A remote file looks damaged, but a lost connection looks just the same."""
+
+
 def read_pictures(source: Source) -> Iterator[Picture]:
     """Yield every picture that decodes, and only then raise what went wrong.
 
     BadMediaError means that the source is damaged; UnfinishedError that it may read whole another time.
     """
-    remote = scheme_of(source.location) is not None
-    try:
-        if not remote and is_image(source.location):
-            yield read_image(source.location)
-            return
-        count = 0
+    if source.is_image:
+        yield read_image(source.location)
+        return
+    count, threads, trusted = 0, not source.live, not source.is_remote
+    while True:
         try:
-            for picture in _read_video(source, threads=not source.live):
+            for picture in islice(_read_video(source, threads, trusted), count, None):
                 count += 1
                 yield picture
+            return
         except _LostTailError:
-            yield from islice(_read_video(source, threads=False), count, None)
-    # PyAV's messages hold the whole URL, password included, so only `strerror` is kept and nothing is chained.
+            threads = False
+        except BadMediaError:
+            if source.live and count:  # a camera's passing damage is not why its stream ended
+                return
+            raise
+        except _DoubtError:
+            if source.live or not arrives_whole(source.location):
+                raise
+            trusted = True
+
+
+def _read_video(source: Source, threads: bool, trusted: bool) -> Iterator[Picture]:
+    playlist = LocalPlaylist(source.location) if not source.is_remote and source.suffix == ".m3u8" else None
+    try:
+        with open_container(source, playlist) as container:
+            if container.format.name == "hls" and source.is_remote and not source.live and not container.duration:
+                raise BadMediaError("is a playlist with no end: pass --live to follow it as a camera")
+            yield from _Video(container, threads, trusted, playlist).pictures()
+    # PyAV's messages hold the whole URL, password included, so only the cause is kept and nothing is chained.
     except (av.FFmpegError, OSError) as error:
-        cause = "timed out" if isinstance(error, av.ExitError) else error.strerror
         no_video = isinstance(error, av.InvalidDataError | av.ArgumentError | av.EOFError)
-        if isinstance(error, FileNotFoundError | PermissionError) or (remote and not no_video):
-            raise UnfinishedError(f"cannot be read: {cause}") from None
-        raise BadMediaError(f"is not a video in a supported format, or its header is damaged ({cause})") from None
+        if isinstance(error, FileNotFoundError | PermissionError) or (source.is_remote and not no_video):
+            raise UnfinishedError(f"cannot be read: {_cause(error)}") from None
+        kind = BadMediaError if trusted else _DoubtError
+        raise kind(f"is not a video in a supported format, or its header is damaged ({_cause(error)})") from None
 
 
-def _read_video(source: Source, threads: bool) -> Iterator[Picture]:
-    with open_container(source) as container:
-        yield from _Video(container, source, threads).pictures()
+def _cause(error: av.FFmpegError | OSError) -> str | None:
+    return "timed out" if isinstance(error, av.ExitError) else error.strerror
 
 
 class _Video:
-    def __init__(self, container: InputContainer, source: Source, threads: bool) -> None:
-        self._container, self._stream = container, choose_stream(container)
-        self._format = container.format.name.partition(",")[0]
-        self._remote = scheme_of(source.location) is not None
+    def __init__(self, container: InputContainer, threads: bool, trusted: bool, playlist: LocalPlaylist | None) -> None:
+        self._container, self._trusted, self._playlist = container, trusted, playlist
+        self._stream, self._format = choose_stream(container), container.format.name
         self._codec = self._stream.codec_context
         self._threaded = threads and self._codec.width * self._codec.height > _THREADED_PIXELS
         # Slice threads would only fight the other sources for cores, and H.264 can't conceal damage with them.
@@ -79,14 +99,17 @@ class _Video:
         stated_aspect = stream.sample_aspect_ratio
         fixed_aspect = stated_aspect if stated_aspect != self._codec.sample_aspect_ratio else None
 
-        index, aspect = -1, 0.0
+        index, aspect, orientation = -1, 0.0, Orientation()
         for index, frame in enumerate(self._frames()):
             # AVI stores frames in decoding order and has no presentation times.
             stamp = frame.dts if self._format == "avi" else frame.best_effort_timestamp
             seconds = clock.tick(None if stamp is None else stamp * tick_seconds)
             if frame.key_frame or not aspect:  # the codec's runs ahead of the frames that it holds back
                 aspect = float(fixed_aspect or self._codec.sample_aspect_ratio or 1)
-            yield Picture(frame, Orientation.of(frame), aspect, index, seconds, min(1.0, seconds / duration))
+            orientation = Orientation.of(frame) or orientation  # H.264 may state it once for all that follows
+            yield Picture(frame, orientation, aspect, index, seconds, min(1.0, seconds / duration))
+        if index < 0 and not self._codec.width:  # FFmpeg forgets a size that it refuses
+            raise BadMediaError(f"has pictures of no readable size, or over the limit of {MAX_PIXELS:,} pixels")
         if self._damage or index < 0:
             raise BadMediaError(self._damage or "has no frame that decodes")
 
@@ -112,35 +135,41 @@ class _Video:
 
     def _packets(self) -> Iterator["av.Packet[Any] | None"]:
         """The video's packets, then None, which makes the decoder give up the frames that it holds back."""
-        extent, first = Extent(self._container, self._stream, self._frame_seconds), True
+        losses = Losses(self._container, self._stream, self._frame_seconds)
         try:
-            for packet in self._container.demux():  # all streams, since the stated length may be the sound's
-                extent.add(packet)
-                if packet.stream is not self._stream or not packet.size:
-                    continue
-                if first and not packet.is_keyframe:
-                    self._note("starts between keyframes, so its first frames do not decode")
+            for packet in self._container.demux():
+                losses.add(packet)
+                self._note(losses.hole)
                 # In MPEG-TS the flag also marks a mere join between two recordings.
-                if packet.is_corrupt and self._format not in ("mpegts", "hls"):
-                    self._cut_short("is cut short in the middle of a frame")
-                first = False
-                yield packet
+                if packet.is_corrupt and self._format not in ("mpegts", "hls", "rtsp"):
+                    self._cut_short("is cut short in the middle of a packet")
+                if packet.stream is self._stream and packet.size:
+                    yield packet
         except BadMediaError as error:
             self._note(str(error))
         except av.FFmpegError as error:
-            cause = "timed out" if isinstance(error, av.ExitError) else error.strerror
-            self._cut_short(f"cannot be read past {extent.end:.1f} s: {cause}")
+            self._cut_short(f"cannot be read past {losses.end:.1f} s: {_cause(error)}")
         else:
-            if holes := extent.holes():
-                self._note(holes)
-            elif shortfall := extent.shortfall():
-                self._cut_short(shortfall)
+            self._check_ending(losses)
         yield None
 
+    def _check_ending(self, losses: Losses) -> None:
+        if self._playlist and self._playlist.missing:
+            self._note(f"lacks its segment {self._playlist.missing[0]}")
+        elif self._playlist and not self._container.duration:
+            self._note("is a playlist with no end marker, as an interrupted recording leaves")
+        elif not self._playlist and (lost := losses.segments_lost()):
+            message, only_its_end = lost
+            if only_its_end:  # frames after a hole are already out, so another try could not fill it
+                raise UnfinishedError(message)
+            self._note(message)
+        elif shortfall := losses.shortfall():
+            self._cut_short(shortfall)
+
     def _cut_short(self, message: str) -> None:
-        if self._remote:  # a lost connection looks just the same
-            raise UnfinishedError(message) from None
+        if not self._trusted:
+            raise (UnfinishedError if self._format == "hls" else _DoubtError)(message) from None
         self._note(message)
 
-    def _note(self, damage: str) -> None:
+    def _note(self, damage: str | None) -> None:
         self._damage = self._damage or damage

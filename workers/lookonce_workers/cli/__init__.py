@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
@@ -8,10 +10,24 @@ import click
 
 from lookonce.errors import LookonceError, UnfinishedError
 from lookonce_workers.cli import options
-from lookonce_workers.cli.terminal import printable, send_logs_to_stderr
+from lookonce_workers.cli.terminal import say, send_logs_to_stderr
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        """click's own answer to a closed pipe is status 1, which here means a bad source."""
+        try:
+            status = super().invoke(context)
+            sys.stdout.flush()
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more at exit
+            if isinstance(error, BrokenPipeError):
+                return 128 + signal.SIGPIPE
+            raise UnfinishedError(f"cannot write {error.filename or 'the output'}: {error.strerror}") from None
+        return status
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(package_name="lookonce")
 def lookonce() -> None:
     """Find objects in video with YOLOv2, and publish each frame's detections to a Redis stream."""
@@ -27,7 +43,7 @@ def run(**values: Any) -> int:
     """
     from lookonce_workers.cli.run import run_and_report
 
-    return run_and_report(options.to_config(values))
+    return run_and_report(options.to_config(values), options.redis_options(values))
 
 
 @lookonce.command(epilog=options.EPILOG)
@@ -82,5 +98,5 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"lookonce: {printable(message)}", err=True)
+    say(f"lookonce: {message}")
     sys.exit(status)

@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
+
+from lookonce.urls import without_secrets
 
 if TYPE_CHECKING:
     from lookonce.config import Config
@@ -78,3 +81,13 @@ def to_config(values: dict[str, Any]) -> "Config":
     if sources != () or listing:  # a reader has no sources at all, and needs none of the file's secrets
         given["sources"] = [*(sources or ()), *(read_entries(listing, "source list") if listing else ())]
     return load_config(path, given)
+
+
+def redis_options(values: dict[str, Any]) -> list[str]:
+    """The options with which another command reaches the same Redis. A variable needs none."""
+    given_by = click.get_current_context().get_parameter_source
+    if given_by("redis__url") == ParameterSource.COMMANDLINE:
+        url = values["redis__url"]
+        return ["--redis", url if url == without_secrets(url) else "THE_SAME_URL"]
+    from_file = given_by("config") == ParameterSource.COMMANDLINE and not values["redis__url"]
+    return ["--config", str(values["config"])] if from_file else []

@@ -1,11 +1,10 @@
 """A job's progress on stderr: a bar on a terminal, a line now and then anywhere else."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from lookonce_workers.cli.terminal import counted
+from lookonce_workers.cli.terminal import counted, say
 from lookonce_workers.summary import Status
 
 _FIRST_LINE_SECONDS, _LONGEST_GAP_SECONDS = 2.0, 30.0
@@ -39,7 +38,7 @@ def show_progress(bar: bool) -> Iterator[Callable[[Status], None]]:
         line = describe(status)
         if status.seconds >= due:
             due = status.seconds + min(status.seconds, _LONGEST_GAP_SECONDS)
-            print(line, file=sys.stderr, flush=True)
+            say(line)
 
     yield log
 

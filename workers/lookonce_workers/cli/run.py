@@ -13,15 +13,15 @@ from lookonce_workers.summary import Summary
 _MOST_LISTED = 10
 
 
-def run_and_report(config: Config) -> int:
+def run_and_report(config: Config, redis_options: list[str]) -> int:
     with show_progress(bar=sys.stderr.isatty()) as on_progress:
         summary = run(config, on_progress)
-    for line in _report(summary, own_redis=bool(config.redis.url)):
+    for line in _report(summary, redis_options if config.redis.url else []):
         print(printable(line))
     return summary.exit_status
 
 
-def _report(summary: Summary, own_redis: bool) -> Iterator[str]:
+def _report(summary: Summary, redis_options: list[str]) -> Iterator[str]:
     outcome = "is unfinished" if summary.unfinished else "stopped" if summary.cameras else "finished"
     kinds = {"file": summary.files, "camera": summary.cameras}
     sources = " and ".join(counted(count, kind) for kind, count in kinds.items() if count)
@@ -38,9 +38,9 @@ def _report(summary: Summary, own_redis: bool) -> Iterator[str]:
         for line in _shortened([f"{name} {problem}" for name, problem in problems.items()]):
             yield f"  {heading:<12}{line}"
     yield f"  Events      {summary.stream} at {summary.redis}"
-    redis = f" --redis {shlex.quote(summary.redis)}" if own_redis else ""
+    tail = shlex.join(["lookonce", "tail", *redis_options])
     until_end = "" if summary.unfinished else " --until-end"
-    yield f"  Read them   lookonce tail{redis} --job {summary.job} --from-start{until_end}"
+    yield f"  Read them   {tail} --job {summary.job} --from-start{until_end}"
     if summary.unfinished:
         yield f"  Carry on    the same command, with --job {summary.job}"
 

@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+from contextlib import suppress
 
 
 def printable(text: str) -> str:
@@ -14,10 +15,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def say(line: str) -> None:
+    """To stderr, looked up each time, because the progress bar stands in for it to keep lines above itself."""
+    with suppress(OSError):  # a job outlives whoever was reading its log
+        print(printable(line), file=sys.stderr, flush=True)
+
+
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # sys.stderr is looked up each time, because the progress bar stands in for it to keep lines above itself.
-        print(printable(record.getMessage()), file=sys.stderr, flush=True)
+        say(record.getMessage())
 
 
 def send_logs_to_stderr() -> None:
