@@ -156,3 +156,21 @@ def test_a_full_disk_gets_one_line(model, tmp_path, frames):
     with open("/dev/full", "w") as full:
         result = subprocess.run([PROGRAM, *command], stdout=full, stderr=subprocess.PIPE, text=True)
     assert (result.returncode, result.stderr) == (3, "lookonce: cannot write the output: No space left on device\n")
+
+
+def test_jobs_are_listed_inspected_and_deleted_but_not_while_running(redis_server):
+    job, there = Job(redis_server.client, "night"), ("--redis", redis_server.url)
+
+    def words(*arguments):
+        return [line.split() for line in lookonce("job", *arguments, *there).stdout.splitlines()]
+
+    with Lease(job, on_taken=lambda: job.register({}, {name: {} for name in "abc"}, more_to_come=True)) as lease:
+        bad = End(source="b", frames=0, status="failed", error="empty")
+        Writer(job, lease.token).write([*frames([0, 1]), bad])
+        assert "is running" in refusal("job", "delete", "night", *there)
+    _, listed = words("list")
+    assert (*listed[:2], listed[-1]) == ("night", "unfinished", "3")
+    assert words("status")[2:] == [["a", "started", "2"], ["b", "failed", "0", "empty"], ["c", "waiting", "0"]]
+    words("delete", "night")
+    assert redis_server.client.keys() == []
+    assert "there is no job night" in refusal("job", "status", "night", *there)

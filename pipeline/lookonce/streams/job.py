@@ -15,6 +15,7 @@ from lookonce.tasks import Task
 
 FORMAT = 1
 _INDEX = "lookonce:jobs"
+_DELETE_UNLESS_RUNNING = "return redis.call('EXISTS', KEYS[1]) == 0 and redis.call('UNLINK', unpack(KEYS))"
 
 
 class Progress(msgspec.Struct, omit_defaults=True):
@@ -44,6 +45,20 @@ class Job:
         for name in client.zrevrange(_INDEX, 0, 0):
             return cls(client, name.decode())
         raise UsageError("this Redis holds no job yet; start one with `lookonce run`, or name one to wait for")
+
+    @classmethod
+    def all(cls, client: Client) -> list[tuple["Job", float]]:
+        """Each with the Unix time of its last start, oldest first."""
+        return [(cls(client, name.decode()), at) for name, at in client.zrange(_INDEX, 0, -1, withscores=True)]
+
+    def state(self) -> str:
+        return "running" if self.client.exists(self.lease_key) else "ended" if self.has_ended() else "unfinished"
+
+    def event_count(self) -> int:
+        return int(self.client.xlen(self.events_key))
+
+    def file_names(self) -> list[str]:
+        return [name.decode() for name, _ in self.client.hscan_iter(self.files_key, count=5000)]
 
     def exists(self) -> bool:
         return bool(self.client.exists(self.info_key))
@@ -108,6 +123,12 @@ class Job:
                 steps.hdel(self.info_key, "ended")
             steps.execute()
         self.client.zadd(_INDEX, {self.name: time.time()})
+
+    def delete(self) -> None:
+        keys = (self.lease_key, self.events_key, self.progress_key, self.info_key, self.files_key)
+        if self.client.eval(_DELETE_UNLESS_RUNNING, len(keys), *keys) is None:
+            raise UsageError(f"job {self.name} is running; stop it first")
+        self.client.zrem(_INDEX, self.name)
 
     def forget_if_empty(self) -> None:
         """So that a run that never got going doesn't become the latest job."""

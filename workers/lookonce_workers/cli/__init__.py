@@ -82,6 +82,40 @@ def tail(
     return print_events(follow(config.redis.url, config.job, group, from_start, until_end, only_sources, only_labels))
 
 
+@lookonce.group()
+def job() -> None:
+    """List, inspect and delete the jobs that Redis holds."""
+
+
+@job.command("list")
+@options.apply(options.CONFIG, options.REDIS)
+def job_list(**values: Any) -> None:
+    """Show every job, oldest first."""
+    from lookonce_workers.cli.jobs import list_jobs
+
+    list_jobs(options.to_config(values))
+
+
+@job.command("status")
+@options.apply(options.CONFIG, *options.STREAM)
+@click.argument("name", required=False)
+def job_status(name: str | None, **values: Any) -> None:
+    """Show how far each of a job's sources has got."""
+    from lookonce_workers.cli.jobs import show_status
+
+    show_status(options.to_config(values | ({"job": name} if name else {})))
+
+
+@job.command("delete")
+@options.apply(options.CONFIG, options.REDIS)
+@click.argument("name")
+def job_delete(name: str, **values: Any) -> None:
+    """Remove a job that is not running, with all its events, read or not."""
+    from lookonce_workers.cli.jobs import delete_job
+
+    delete_job(options.to_config(values), name)
+
+
 def main() -> NoReturn:
     send_logs_to_stderr()
     try:

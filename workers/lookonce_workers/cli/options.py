@@ -51,8 +51,9 @@ MODEL = (
     _setting("--precision", "model.precision", "[default: auto]", type=click.Choice(["auto", "fp32", "bf16", "fp16"])),
     _setting("--batch-size", "model.batch_size", "Most frames in a batch. [default: to suit the device]", type=int),
 )
+REDIS = _setting("--redis", "redis.url", "[default: a private local server]", metavar="URL")
 STREAM = (
-    _setting("--redis", "redis.url", "[default: a private local server]", metavar="URL"),
+    REDIS,
     _setting("--job", "job", "[default: for run, a fresh name, or main with cameras; else the latest]", metavar="NAME"),
 )
 PIPELINE = (
