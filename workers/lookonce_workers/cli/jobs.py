@@ -24,7 +24,7 @@ def show_status(config: Config) -> None:
         job = _existing(server.client, config.job) if config.job else Job.latest(server.client)
         progress = job.progress()
         rows = [_source_row(source, progress.get(source)) for source in sorted({*progress, *job.file_names()})]
-        print(f"Job {job.name} is {job.state()}, with {counted(job.event_count(), 'event')} in {job.events_key}")
+        print(f"Job {job.name} ({job.state()}) has {counted(job.event_count(), 'event')} in {job.events_key}")
     _print_table(("SOURCE", "STATE", "FRAMES", "ERROR"), rows)
 
 
