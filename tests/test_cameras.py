@@ -57,6 +57,7 @@ def test_while_redis_is_full_a_camera_drops_and_counts_its_frames(model, redis_s
         with Background("run", *arguments) as job:
             wait_until(lambda: redis_server.client.xlen("lookonce:{main}:events") > 10)
             redis_server.client.config_set("maxmemory", 1)
+            wait_until(lambda: "Redis takes no writes" in job.stderr)
             wait_until(lambda: samples(job).get(("lookonce_frames_dropped_total", "overload", "gate"), 0) > 40)
             redis_server.client.config_set("maxmemory", 0)
             wait_until(lambda: "Redis is back" in job.stderr)

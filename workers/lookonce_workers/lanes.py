@@ -80,13 +80,17 @@ class Lane:
         slot, self._inference = self._station.slot, self._station.inference
         file_threads = max(2, min(_CORES_PER_DECODER, slot.cores // slot.decoders))
         self.hand, self.drained = Hand(file_threads), False
+        self._unsent: list[Task] = []
         self.device: Device | None = None  # known once the lane is ready
         self._publisher = slot.start(Publisher, *self._publisher_arguments)
         self._decoder = slot.start(Decoder, self._canvas, file_threads, self._inference, self._publisher)
         self.pending: Any = self._decoder.start.remote(self._inference.ready.remote())
 
-    def ask(self, tasks: list[Task], stop: bool) -> None:
-        self.pending = self._decoder.exchange.remote(tasks, stop)
+    def send(self, tasks: list[Task], stop: bool) -> None:
+        """Pass the tasks on and ask for a report, or keep them until the last call is answered."""
+        self._unsent += tasks
+        if not self.pending:
+            self.pending, self._unsent = self._decoder.exchange.remote([] if stop else self._unsent, stop), []
 
     def answer(self) -> Report:
         """The reply to the pending call, which must have arrived. Raises what the call raised."""

@@ -85,10 +85,10 @@ class Supervisor:
             tick = time.monotonic()
             check_ray()
             self._check_lease()
-            ready = [lane for lane in lanes if lane.device and not lane.pending and lane not in self._broken]
-            dealt = self._dealer.deal([] if self._stop.requested else [lane.hand for lane in ready])
-            for at, lane in enumerate(ready):
-                lane.ask(dealt[at] if dealt else [], self._stop.requested)
+            # Lanes that are still starting get their share too, or the first one up would take everything.
+            sound = [lane for lane in lanes if lane not in self._broken]
+            for lane, tasks in zip(sound, self._dealer.deal([lane.hand for lane in sound]), strict=True):
+                lane.send(tasks, self._stop.requested)
             self._gather(lanes)
             if not self._reading_since and tick > started + START_SECONDS:
                 raise UnfinishedError(f"Ray did not start the workers within {START_SECONDS:.0f} s")
@@ -104,8 +104,7 @@ class Supervisor:
             )
             if self._reading_since:
                 on_progress(self._status())
-            if ready:
-                time.sleep(max(0.0, tick + TICK_SECONDS - time.monotonic()))
+            time.sleep(max(0.0, tick + TICK_SECONDS - time.monotonic()))
 
     def _done_draining(self, lanes: list[Lane]) -> bool:
         if self._stop.urgent or self._stop.seconds_ago > DRAIN_SECONDS:
@@ -121,7 +120,6 @@ class Supervisor:
     def _gather(self, lanes: list[Lane]) -> None:
         asked = {lane.pending: lane for lane in lanes if lane.pending}
         if not asked:
-            time.sleep(TICK_SECONDS)
             return
         for answered in ray.wait(list(asked), num_returns=len(asked), timeout=TICK_SECONDS)[0]:
             lane = asked[answered]
