@@ -26,7 +26,7 @@ def model_file(choice, folder):
     if choice not in OFFICIAL:
         return Path(choice)
     cfg = OFFICIAL[choice].cfg
-    weights = seeded_weights(cfg, objectness_bias=-1)
+    weights = seeded_weights(cfg, objectness_bias=-2.5)
     weights[next(reversed(weights))] *= 4  # sharper scores, as a trained head has
     return write_model(Path(folder, f"{choice}.weights"), cfg, weights)
 
