@@ -107,6 +107,28 @@ def test_a_file_that_crashes_the_decoder_spoils_no_other(model, clip, tmp_path, 
         assert_clean((frames, end))
 
 
+CRASH_AT_FRAME_13 = """
+import os, lookonce.decoding as decoding
+
+def read_pictures(source, real=decoding.read_pictures):
+    for picture in real(source):
+        if picture.index == 13:
+            os.kill(os.getpid(), 9)
+        yield picture
+
+decoding.read_pictures = read_pictures
+"""
+
+
+def test_every_frame_before_a_crash_is_published(model, clip, tmp_path, redis_server):
+    (tmp_path / "sitecustomize.py").write_text(CRASH_AT_FRAME_13)
+    arguments = ("--model", model, "--redis", redis_server.url, "--job", "a")
+    lookonce("run", clip, *arguments, status=1, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    *frames, end, _ = stored_events(redis_server.client, "a")
+    assert [frame["frame"] for frame in frames] == list(range(13))
+    assert (end["status"], end["error"]) == ("partial", "crashes the decoder")
+
+
 def test_a_crash_loop_ends_in_a_clear_failure(command):
     with Background(*command) as job:
         while job.process.poll() is None:

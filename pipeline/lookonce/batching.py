@@ -8,6 +8,8 @@ from lookonce.events import Frame, SourceEvent
 from lookonce.placement import Pixels, Placement
 
 if TYPE_CHECKING:
+    from threading import Event
+
     from lookonce.video.pictures import Picture
 
 FRAMES_PER_CAMERA = 2
@@ -26,6 +28,7 @@ class Item:
     scaled: tuple[Pixels, Placement] | None = None
     share_read: float = 0.0
     picture: "Picture | None" = None
+    stored: "Event | None" = None  # if its reader waits for that
 
 
 class BurstPacer:
@@ -81,7 +84,7 @@ class FrameQueue:
 
     def wait_seconds(self, now: float) -> float | None:
         """How much longer to wait for a fuller batch; None if there is nothing to take."""
-        if self._cameras or (self._files and not self.has_room(self._files[0])):
+        if self._cameras or (self._files and (self._files[-1].stored or not self.has_room(self._files[0]))):
             return 0.0
         return max(0.0, self._files[0].queued_at + LINGER_SECONDS - now) if self._files else None
 

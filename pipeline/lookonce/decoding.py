@@ -141,7 +141,12 @@ class Decoding:
         try:
             for event, item in () if problem else self._frames(task.source, scale, skip=task.seq):
                 event.seq = seq
+                # The last crash came within the few batches that can be on their way at once.
+                if task.careful and seq < task.seq + 4 * self._batch_size:
+                    item.stored = threading.Event()
                 self._put(item)
+                if item.stored:
+                    item.stored.wait()
                 seq += 1
         except BadMediaError as error:
             problem = str(error)

@@ -17,6 +17,7 @@ class Task:
     source: Source
     epoch: int = 0
     seq: int = 0
+    careful: bool = False  # store each frame before decoding the next, so that a crash takes none with it
     give_up: str | None = None  # end the file with this error, without opening it
 
 
@@ -79,6 +80,6 @@ class Dealer:
                 seq, crashes = self._suspects.get(name, (-1, 0))
                 crashes = crashes + 1 if seq == task.seq else 0
                 self._suspects[name] = task.seq, crashes
-                if crashes >= CRASHES_TO_GIVE_UP:
-                    task = replace(task, give_up="crashes the decoder")
+                give_up = "crashes the decoder" if crashes >= CRASHES_TO_GIVE_UP else None
+                task = replace(task, careful=crashes > 0, give_up=give_up)
             self._files.appendleft(task)

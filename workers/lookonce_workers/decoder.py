@@ -91,6 +91,8 @@ class Decoder:
         if not isinstance(item.event, Frame):
             self._report.notices.append(item.event)
             return
+        if item.stored:
+            item.stored.set()
         source = item.event.source
         self._decoding.tally.add(
             metrics.LATENCY, source if item.live else FILES, amount=time.monotonic() - item.queued_at
