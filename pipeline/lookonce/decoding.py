@@ -37,7 +37,9 @@ class Decoding:
         self._waiting_files: SimpleQueue[Task | None] = SimpleQueue()
         self._open_tasks = 0
         self._next_batch_size = 1  # so that the first result comes quickly
-        self._file_threads = [_start(self._read_files) for _ in range(file_threads)]
+        self._file_threads = file_threads
+        for _ in range(file_threads):
+            _start(self._read_files)
 
     def add(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
@@ -54,7 +56,7 @@ class Decoding:
             self._stopped.set()
             self._has_items.notify_all()
             self._has_room.notify_all()
-        for _ in self._file_threads:
+        for _ in range(self._file_threads):
             self._waiting_files.put(None)
 
     @property
@@ -193,8 +195,6 @@ def _cause(error: Exception) -> str:
     return str(error) if isinstance(error, LookonceError) else f"met an unexpected {type(error).__name__}"
 
 
-def _start(work: Callable[..., None], *arguments: object) -> threading.Thread:
+def _start(work: Callable[..., None], *arguments: object) -> None:
     # A daemon, because a read from a silent camera can't be interrupted.
-    thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
-    return thread
+    threading.Thread(target=work, args=arguments, daemon=True).start()

@@ -48,9 +48,9 @@ def _remote(url: str) -> dict[str, Any]:
     try:
         with downloads.get(url) as response:  # not HEAD, since a signed URL is valid for one method only
             headers = response.headers
+    except downloads.RefusedError as error:
+        raise UsageError(f"source {place} {error}") from None
     except UnfinishedError as error:
-        raise (UsageError if isinstance(error, downloads.RefusedError) else UnfinishedError)(
-            f"source {place} {error}"
-        ) from None
+        raise UnfinishedError(f"source {place} {error}") from None
     version = headers.get("ETag") or headers.get("Last-Modified")
     return {"place": place, "size": headers.get("Content-Length"), "ETag or modification time": version}

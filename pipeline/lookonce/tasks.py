@@ -41,9 +41,6 @@ class Dealer:
         self._cameras: deque[Task] = deque()
         self._suspects: dict[str, tuple[int, int]] = {}  # the seq reached at its last crash, and crashes there
 
-    def __bool__(self) -> bool:
-        return bool(self._files or self._cameras)
-
     def add(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
             (self._cameras if task.source.live else self._files).append(task)

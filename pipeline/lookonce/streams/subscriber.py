@@ -119,28 +119,27 @@ class _GroupCursor:
         self._handled: list[bytes] = []
         self._claim_from = b"0-0"
         self._held: deque[bytes] = deque()
-        self._count, self._fetched_at, self._reported_at = 1, 0.0, 0.0
+        self._last_count, self._fetched_at, self._reported_at = 1, 0.0, 0.0
 
     def read(self, block_ms: int | None) -> list[_Entry]:
-        """Takes about as many as it can handle in a second, so that a slow member leaves the rest to the others."""
+        """Takes more while it gets through them quickly, so that a slow member leaves the rest to the others."""
         quick = time.monotonic() - self._fetched_at < _REPORT_SECONDS
-        self._count = min(_COUNT, 2 * self._count) if quick else max(1, self._count // 4)
-        entries = self._fetch(block_ms)
-        self._count = max(1, len(entries))
+        entries = self._fetch(min(_COUNT, 2 * self._last_count) if quick else max(1, self._last_count // 4), block_ms)
+        self._last_count = max(1, len(entries))
         self._held = deque(entry_id for entry_id, _ in entries)
         self._fetched_at = self._reported_at = time.monotonic()
         return entries
 
-    def _fetch(self, block_ms: int | None) -> list[_Entry]:
+    def _fetch(self, count: int, block_ms: int | None) -> list[_Entry]:
         key, group = self._place
         try:
             self._acknowledge()
             self._claim_from, entries, *_ = self._client.xautoclaim(
-                key, group, self._member, _TAKE_OVER_MS, self._claim_from, self._count
+                key, group, self._member, _TAKE_OVER_MS, self._claim_from, count
             )
             if entries or self._claim_from != b"0-0":
                 return [entry for entry in entries if entry[1]]
-            return _entries(self._client.xreadgroup(group, self._member, {key: ">"}, self._count, block_ms))
+            return _entries(self._client.xreadgroup(group, self._member, {key: ">"}, count, block_ms))
         except ResponseError as error:
             if not str(error).startswith(("NOGROUP", "UNBLOCKED")):
                 raise
@@ -149,7 +148,7 @@ class _GroupCursor:
         except ResponseError as error:
             if not str(error).startswith("BUSYGROUP"):
                 raise
-        return self._fetch(block_ms)
+        return self._fetch(count, block_ms)
 
     def handled(self, entry_id: bytes) -> None:
         self._handled.append(self._held.popleft())

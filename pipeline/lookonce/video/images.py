@@ -78,7 +78,8 @@ def _download(url: str) -> BytesIO:
     content = BytesIO()
     with downloads.get(url) as response:
         for chunk in response.iter_content(downloads.CHUNK_BYTES):
-            if content.tell() + content.write(chunk) > 4 * MAX_PIXELS:
+            content.write(chunk)
+            if content.tell() > 4 * MAX_PIXELS:
                 raise BadMediaError(f"is larger than any image of {MAX_PIXELS:,} pixels, which is the limit")
     return content
 

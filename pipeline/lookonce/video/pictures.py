@@ -66,7 +66,6 @@ class Converter:
     def rgb(self, picture: Picture, width: int, height: int) -> Pixels:
         """Colour and size change in one pass; turning and mirroring are views of the small result."""
         frame, (transpose, mirror_x, mirror_y) = picture.frame, picture.orientation
-        # Area averaging, because FFmpeg's bilinear filter blurs away over a point of mAP, and is slower.
         stored_size = (height, width) if transpose else (width, height)
         if frame.colorspace in _UNSUPPORTED_MATRICES:
             raise BadMediaError(
@@ -75,6 +74,7 @@ class Converter:
         frame.colorspace = _NEAREST_MATRICES.get(frame.colorspace, frame.colorspace)
         try:
             frame = self._one_field(frame) if frame.interlaced_frame and frame.height > 2 else frame
+            # Area averaging, because FFmpeg's bilinear filter blurs away over a point of mAP, and is slower.
             pixels = self._reformatter.reformat(
                 frame, *stored_size, "rgb24", interpolation="AREA", threads=1
             ).to_ndarray()
