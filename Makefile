@@ -1,4 +1,4 @@
-# `make run MODEL=yolov2-tiny` and `make test` each install all that they need into .venv.
+# `make run` and `make test` each install all that they need into .venv.
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -22,7 +22,7 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev redis
 	$(INSTALL) --editable ".[bench]"
-	for name in pipeline engines head inputs; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in pipeline engines head inputs gpu; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lookonce needs Python 3.11 or later: set PYTHON")'

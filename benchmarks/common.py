@@ -4,13 +4,12 @@ import time
 from itertools import cycle, islice
 from pathlib import Path
 
-import av
 import torch
 
 import lookonce
 from lookonce.engines.cpu import has_bf16
 from lookonce.models.zoo import OFFICIAL
-from tests.darknet_files import seeded_weights, write_model
+from tests.darknet_files import seeded_model, write_model
 
 DEMO_CLIP = Path(lookonce.__file__).parent / "demo" / "pedestrians.mp4"
 WARM_UP_SHARE = 0.15
@@ -22,17 +21,34 @@ def describe_machine():
 
 
 def model_file(choice, folder):
-    """A .weights file as given, or an official network with seeded weights that find a few things in a frame."""
+    """A model as given, or the stand-in for an official one."""
     if choice not in OFFICIAL:
         return Path(choice)
-    cfg = OFFICIAL[choice].cfg
-    weights = seeded_weights(cfg, objectness_bias=-2.5)
-    weights[next(reversed(weights))] *= 4  # sharper scores, as a trained head has
-    return write_model(Path(folder, f"{choice}.weights"), cfg, weights)
+    return write_model(Path(folder, f"{choice}.weights"), OFFICIAL[choice].cfg, stand_in(choice).weights)
+
+
+def stand_in(name):
+    """An official network with seeded weights that find a few things in a frame."""
+    model = seeded_model(OFFICIAL[name].cfg, objectness_bias=-2.5)
+    model.weights[next(reversed(model.weights))] *= 4  # sharper scores, as a trained head has
+    return model
+
+
+def dense_decode(output, anchors):
+    """Every box's centre and size in cells, score and class, as most YOLO code computes them."""
+    images, _, height, width = output.shape
+    grid = output.permute(0, 2, 3, 1).reshape(images, height, width, len(anchors), -1)
+    columns, rows = (torch.arange(side, device=output.device) for side in (width, height))
+    cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)[:, :, None]
+    centres, sizes = grid[..., :2].sigmoid() + cells, grid[..., 2:4].exp() * anchors
+    scores, classes = (grid[..., 5:].softmax(-1) * grid[..., 4:5].sigmoid()).flatten(1, 3).max(-1)
+    return centres.flatten(1, 3), sizes.flatten(1, 3), scores, classes
 
 
 def clip_of_length(video, frames, path):
     """The video's packets, cut or repeated to so many frames."""
+    import av  # here, since the GPU engine's benchmark needs only torch
+
     with av.open(str(video)) as source, av.open(str(path), "w", format="h264") as target:
         stream = target.add_stream_from_template(source.streams.video[0])
         packets = [(bytes(packet), packet.is_keyframe) for packet in source.demux(video=0) if packet.size]

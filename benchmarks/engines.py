@@ -13,8 +13,8 @@ import torch
 
 from benchmarks.common import best_seconds, describe_machine, model_file, print_table
 from lookonce.config import ModelConfig
-from lookonce.engines import create_engine, describe
-from lookonce.models.model import load_model
+from lookonce.engines import create_engine
+from lookonce.models.loading import load_model
 from lookonce.models.network import Network
 
 BATCH_SIZES = (1, 4, 8)
@@ -51,7 +51,7 @@ def measure(path):
             "torch eager, fp32": partial(plain, images),
             f"OpenCV {cv2.__version__} DNN": partial(run_opencv, images.numpy()),
             f"OpenVINO, {precision}": partial(openvino, images.numpy(), share_inputs=True),
-            f"lookonce, {describe(engine)}": partial(engine, pixels),
+            f"lookonce, {engine}": partial(engine, pixels),
         }
         for name, seconds in best_seconds(calls, rounds=2).items():
             rates.setdefault(name, []).append(size / seconds)

@@ -3,7 +3,7 @@
 import cv2
 import torch
 
-from benchmarks.common import best_seconds, describe_machine, print_table
+from benchmarks.common import best_seconds, dense_decode, describe_machine, print_table
 from lookonce.models.zoo import OFFICIAL
 from lookonce.yolo import Selection, detect_region
 from tests import reference
@@ -20,12 +20,8 @@ CASES = [
 
 
 def dense_with_opencv(output, anchors, selection):
-    images, _, height, width = output.shape
-    grid = output.view(images, len(anchors), -1, height, width).permute(0, 3, 4, 1, 2)
-    cells = torch.stack(torch.meshgrid(torch.arange(width), torch.arange(height), indexing="xy"), -1)[:, :, None]
-    sizes = grid[..., 2:4].exp() * anchors
-    boxes = torch.cat([grid[..., :2].sigmoid() + cells - sizes / 2, sizes], -1).flatten(1, 3).numpy()
-    scores, classes = (grid[..., 5:].softmax(-1) * grid[..., 4:5].sigmoid()).flatten(1, 3).max(-1)
+    centres, sizes, scores, classes = dense_decode(output, anchors)
+    boxes = torch.cat([centres - sizes / 2, sizes], -1).numpy()
     results = []
     for boxes_here, scores_here, classes_here in zip(boxes, scores.numpy(), classes.int().numpy(), strict=True):
         passing = scores_here > selection.threshold

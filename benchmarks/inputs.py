@@ -14,7 +14,8 @@ from PIL import Image
 from benchmarks.common import DEMO_CLIP, best_seconds, describe_machine, model_file, print_table, steady_rate
 from benchmarks.pipeline import run_lookonce, stored_times
 from lookonce.config import Config, ModelConfig
-from lookonce.models.model import load_model
+from lookonce.models.loading import load_model
+from lookonce.placement import stack
 from lookonce.predictor import Predictor
 from lookonce.sources import resolve_sources
 from lookonce.video.pictures import Scaler
@@ -50,7 +51,7 @@ def core_milliseconds(source, weights):
     scale, started = Scaler(predictor.canvas), time.process_time()
     scaled = [scale(each) for file in resolve_sources(Config(sources=[source]))[:500] for each in read_pictures(file)]
     decoding = (time.process_time() - started) / len(scaled)
-    batch = predictor.canvas.stack(scaled[: predictor.batch_size])
+    batch = stack(scaled[: predictor.batch_size])
     network = best_seconds({"": lambda: predictor(batch)})[""] / predictor.batch_size * torch.get_num_threads()
     return 1000 * decoding, 1000 * network
 

@@ -2,20 +2,16 @@ import os
 import tempfile
 from pathlib import Path
 
-import msgspec
 import pytest
+import torch
 from hypothesis import settings
 
-from lookonce.config import ModelConfig
-from lookonce.models.model import load_model
-from lookonce.sources import Source
-from lookonce.tasks import Task
+from tests.darknet_files import write_marker_model
 
+# The engines' tests need only torch, so each fixture imports what else it needs.
 pytest.register_assert_rewrite("tests.clips", "tests.commands")
-
-from tests.clips import write_clip  # noqa: E402
-from tests.darknet_files import write_marker_model  # noqa: E402
-from tests.servers import RedisServer  # noqa: E402
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -40,12 +36,16 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def clip(tmp_path_factory):
+    from tests.clips import write_clip
+
     return write_clip(tmp_path_factory.mktemp("clip") / "clip.mp4")
 
 
 @pytest.fixture(scope="session")
 def long_clip(tmp_path_factory):
     """Long enough that a job is still at it when a test interferes."""
+    from tests.clips import write_clip
+
     path = write_clip(tmp_path_factory.mktemp("clip") / "long.h264")
     path.write_bytes(path.read_bytes() * 250)
     return path
@@ -53,6 +53,8 @@ def long_clip(tmp_path_factory):
 
 @pytest.fixture
 def redis_server(tmp_path_factory):
+    from tests.servers import RedisServer
+
     server = RedisServer(tmp_path_factory.mktemp("redis"))
     yield server
     server.kill()
@@ -76,24 +78,39 @@ def darknet_data():
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")
 def device(request):
-    import torch
-
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     return request.param
 
 
-@pytest.fixture(scope="session")
-def read(model):
-    """A source's frame events and its end event, or the reason that it has none."""
-    from lookonce.decoding import Decoding
-    from lookonce.predictor import Predictor
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")
+def triton_device(request):
+    """The GPU if there is one, and else Triton's interpreter."""
+    pytest.importorskip("triton")
+    if (request.param == "cuda") != torch.cuda.is_available():
+        pytest.skip("needs a GPU" if request.param == "cuda" else "runs on the GPU instead")
+    return request.param
 
-    config = ModelConfig(name=model, device="cpu", precision="fp32")
+
+@pytest.fixture(scope="session")
+def read(model, device):
+    """A source's frame events and its end event, or the reason that it has none."""
+    import msgspec
+
+    from lookonce.config import ModelConfig
+    from lookonce.decoding import Decoding
+    from lookonce.models.loading import load_model
+    from lookonce.nvdec import decoding_gpu
+    from lookonce.predictor import Predictor
+    from lookonce.sources import Source
+    from lookonce.tasks import Task
+
+    config = ModelConfig(name=model, device=device, precision="fp32")
     predictor = Predictor(load_model(config), config)
+    gpu = decoding_gpu("auto", predictor.engine.device)
 
     def read(location, fps=None, seq=0):
-        decoding, events = Decoding(predictor.canvas, 8, file_threads=1), []
+        decoding, events = Decoding(predictor.canvas, 8, file_threads=1, gpu=gpu), []
         decoding.add([Task(Source("clip", str(location), fps=fps), seq=seq)])
         while not decoding.exhausted:
             items, batch = decoding.take(0.05)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lookonce.models.cfg import parse_cfg
+from lookonce.models.model import Model
 
 
 def write_model(path, cfg, weights, version=(0, 2)):
@@ -27,12 +28,19 @@ def seeded_weights(cfg, seed=0, objectness_bias=0.0):
     for name, shape in architecture.parameter_shapes().items():
         values = random.standard_normal(shape, np.float32)
         if name.endswith("kernel"):
-            values *= np.sqrt(1.7 / values[0].size, dtype=np.float32)
+            values *= np.sqrt(1.7 / (shape[2] if len(shape) == 3 else values[0].size), dtype=np.float32)
         else:
             values = values * 0.1 + name.endswith(("scale", "variance"))
         weights[name] = values
-    weights[f"{len(architecture.layers) - 1}.bias"][4 :: 5 + architecture.head.classes] += objectness_bias
+    if objectness_bias:
+        weights[f"{len(architecture.layers) - 1}.bias"][4 :: 5 + architecture.head.classes] += objectness_bias
     return weights
+
+
+def seeded_model(cfg, objectness_bias=0.0):
+    architecture = parse_cfg(cfg, "cfg")
+    labels = tuple(map(str, range(architecture.head.classes)))
+    return Model(architecture, seeded_weights(cfg, 0, objectness_bias), labels, "letterbox")
 
 
 MARKER_LABELS = ("red", "green", "blue")

@@ -102,7 +102,8 @@ def test_detect_stops_cleanly_on_a_signal_or_a_closed_pipe(model, long_clip):
 def test_each_mistake_gets_one_clear_line(model, clip, tmp_path, redis_server):
     run = ("run", clip, "--model", model)
     assert "nope.mp4 does not exist" in refusal("run", "nope.mp4", "--model", model)
-    assert "no model given" in refusal("run", clip)
+    assert "cannot use decoder nvdec" in refusal("detect", clip, "--device", "cpu", "--decoder", "nvdec")
+    assert "--cfg is for a .weights file" in refusal("run", clip, "--cfg", "mine.cfg")
     assert "--treshold" in refusal(*run, "--treshold", 1)
     assert "needs --redis" in refusal(*run, "--ray-address", "auto")
     assert "holds no job yet" in refusal("tail")

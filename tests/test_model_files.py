@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lookonce.config import ModelConfig
 from lookonce.errors import UsageError
 from lookonce.models.cfg import parse_cfg
-from lookonce.models.model import load_model
+from lookonce.models.loading import load_model
 from lookonce.models.network import Network
 from lookonce.models.weights import read_weights
 from tests.darknet_files import MARKER_CFG, MARKER_LABELS, seeded_weights, write_model
@@ -62,7 +62,8 @@ def test_both_weights_headers(tmp_path, version):
     ("old", "new", "message"),
     [
         ("[region]", "[yolo]", r"line 18: \[yolo\] is the head of YOLOv3"),
-        ("[region]", "[shortcut]\nfrom=-2\n[region]", r"line 18: \[shortcut\] is not a supported layer"),
+        ("[region]", "[shortcut]\nfrom=-2\n[region]", r"line 18: \[shortcut\] adds outputs of different sizes"),
+        ("[region]", "[avgpool]\n[region]", r"line 18: \[avgpool\] is not a supported layer"),
         ("num=1", "num=1\ntree=9k.tree", "line 22: .*tree="),
         ("num=1", "num=1\nmap=coco.map", "line 22: .*map="),
         ("num=1", "num=1\nbackground=1", "line 22: .*background=1 is not supported"),

@@ -9,51 +9,24 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lookonce.config import ModelConfig
 from lookonce.engines import create_engine
 from lookonce.engines.cpu import FusedConv, has_bf16
 from lookonce.engines.eager import EagerEngine
 from lookonce.engines.winograd import WinogradConv
 from lookonce.errors import UsageError
 from lookonce.models.layers import Conv, MaxPool, Shape
-from lookonce.models.model import load_model
-from lookonce.models.network import Network, PlainConv, max_pool
+from lookonce.models.network import PlainLayer, max_pool
 from lookonce.models.zoo import OFFICIAL
-from lookonce.yolo import decode_region
-from tests.darknet_files import seeded_weights, write_model
-
-ODD_LAYERS = """[net]\nwidth=72\nheight=40
-[conv]\nfilters=8\nsize=5\nstride=2\npad=1\nactivation=relu\nbatch_normalize=1
-[max]\nsize=3\nstride=2
-[conv]\nfilters=8\nsize=3\npad=1\ngroups=4
-[dropout]\nprobability=.5
-[route]\nlayers=-1,1
-[reorg]\nstride=2
-[conv]\nfilters=12\nactivation=linear
-[region]\nanchors=1,1,2,3\nnum=2\nclasses=1\nsoftmax=1"""
-
-
-def seeded_model(folder, cfg):
-    return load_model(ModelConfig(name=write_model(folder / "seeded.weights", cfg, seeded_weights(cfg))))
-
-
-def noise(model, count):
-    width, height = model.architecture.input_size
-    return torch.randint(0, 256, (count, height, width, 3), generator=torch.Generator().manual_seed(0)).byte()
-
-
-def plain_output(model, pixels):
-    return Network(model.architecture, model.weights)(pixels.permute(0, 3, 1, 2) / 255)
-
-
-def error(actual, expected):
-    return float((actual.float().cpu() - expected).abs().max() / expected.std())
+from lookonce.yolo import Selection, decode_region
+from tests.darknet_files import seeded_model, write_model
+from tests.networks import MOBILE, ODD_LAYERS, SMALL_V1, error, noise, plain_output
 
 
 @pytest.mark.parametrize("name", ["yolov2-voc", "yolov2-tiny-voc"])
 def test_the_network_the_engine_and_the_decode_equal_opencv(tmp_path, name):
     cv2 = pytest.importorskip("cv2")
-    model = seeded_model(tmp_path, OFFICIAL[name].cfg)
+    model = seeded_model(OFFICIAL[name].cfg)
+    write_model(tmp_path / "seeded.weights", OFFICIAL[name].cfg, model.weights)
     pixels = noise(model, 2)
     outside = cv2.dnn.readNetFromDarknet(str(tmp_path / "seeded.cfg"), str(tmp_path / "seeded.weights"))
     outside.setInput((pixels.permute(0, 3, 1, 2) / 255).contiguous().numpy())
@@ -73,33 +46,35 @@ def test_the_network_the_engine_and_the_decode_equal_opencv(tmp_path, name):
     torch.testing.assert_close(ours.class_scores[scored], decoded[:, 5:][scored], atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("cfg", [ODD_LAYERS, OFFICIAL["yolov2-tiny"].cfg], ids=["odd", "tiny"])
+@pytest.mark.parametrize(
+    "cfg", [ODD_LAYERS, MOBILE, SMALL_V1, OFFICIAL["yolov2-tiny"].cfg], ids=["odd", "mobile", "v1", "tiny"]
+)
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.15), ("fp16", 0.02)])
-def test_engines_match_the_plain_network_at_every_batch_size(tmp_path, device, cfg, precision, tolerance):
-    model = seeded_model(tmp_path, cfg)
+def test_engines_match_the_plain_network_at_every_batch_size(device, cfg, precision, tolerance):
+    model = seeded_model(cfg)
     if device == "cpu" and (precision == "fp16" or (precision == "bf16" and not has_bf16())):
         with pytest.raises(UsageError, match=f"cannot use precision {precision}"):
             create_engine(model, device, precision)
         return
-    engine, pixels = create_engine(model, device, precision), noise(model, 11)
+    engine, pixels = create_engine(model, device, precision, batch_size=1), noise(model, 11)
     expected, before = plain_output(model, pixels), pixels.clone()
-    for count in (1, 2, 11, 1):  # cuDNN computes fp32 as TF32
-        assert error(engine(pixels[:count]), expected[:count]) < max(tolerance, 0.02 * (device == "cuda"))
+    for count in (1, 2, 11, 1):
+        assert error(engine(pixels[:count]), expected[:count]) < tolerance
     assert torch.equal(pixels, before)
 
 
-def test_the_cuda_engines_code_runs_in_fp16_and_catches_overflow(tmp_path, device):
-    model = seeded_model(tmp_path, ODD_LAYERS)
-    pixels = noise(model, 2)
-    assert error(EagerEngine(model, torch.device(device), torch.float16)(pixels), plain_output(model, pixels)) < 0.02
+def test_the_eager_engine_runs_in_fp16_and_catches_overflow(device):
+    model = seeded_model(ODD_LAYERS)
+    pixels, settings = noise(model, 2), (torch.device(device), torch.float16, Selection())
+    assert error(EagerEngine(model, *settings)(pixels), plain_output(model, pixels)) < 0.02
     model.weights["0.kernel"] *= 1e5
     with pytest.raises(UsageError, match="overflows in fp16"):
-        EagerEngine(model, torch.device(device), torch.float16)(pixels)
+        EagerEngine(model, *settings).submit([pixels])
 
 
-def test_an_engine_leaves_torchs_thread_count_alone(tmp_path):
+def test_an_engine_leaves_torchs_thread_count_alone():
     before, seen = torch.get_num_threads(), []
-    model = seeded_model(tmp_path, ODD_LAYERS)
+    model = seeded_model(ODD_LAYERS)
     create_engine(model, "cpu")(noise(model, 32))
     thread = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
     thread.start()
@@ -108,13 +83,16 @@ def test_an_engine_leaves_torchs_thread_count_alone(tmp_path):
 
 
 @given(
-    st.integers(1, 3), st.integers(1, 30), st.integers(1, 30), st.sampled_from(["leaky", "linear", "logistic", "relu"])
+    st.integers(1, 3),
+    st.integers(1, 30),
+    st.integers(1, 30),
+    st.sampled_from(["leaky", "linear", "logistic", "relu", "relu6"]),
 )
 def test_fast_convolutions_match_the_plain_one(count, height, width, activation):
     torch.manual_seed(height)
     layer, source = Conv(6, 3, 1, 1, 1, False, activation), Shape(5, height, width)
     kernel, bias, x = torch.randn(6, 5, 3, 3), torch.randn(6), torch.randn(count, *source)
-    expected = PlainConv(layer, source, kernel, bias)(x)
+    expected = PlainLayer(layer, source, kernel, bias)(x)
     torch.testing.assert_close(WinogradConv(layer, source, kernel, bias)(x), expected, atol=2e-4, rtol=0)
     torch.testing.assert_close(FusedConv(layer, kernel, bias)(x), expected, atol=2e-5, rtol=0)
 

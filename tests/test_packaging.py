@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.commands import json_lines
 
 
-def test_the_wheel_runs_outside_the_checkout(model, tmp_path):
+def test_the_wheel_runs_outside_the_checkout(tmp_path):
     root, site = Path(__file__).parents[1], tmp_path / "site"
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, root], check=True)
     (wheel,) = tmp_path.glob("*.whl")
@@ -21,6 +21,7 @@ def test_the_wheel_runs_outside_the_checkout(model, tmp_path):
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
 
     assert python("-c", "import lookonce; print(lookonce.__file__)").startswith(str(site))
-    demo = site / "lookonce" / "demo" / "pedestrians.mp4"
-    assert "finished: 80 frames" in python("-m", "lookonce_workers", "run", demo, "--model", model)
+    summary = python("-m", "lookonce_workers", "run", "--demo")
+    assert "finished: 80 frames" in summary
+    assert "person" in summary
     assert len(json_lines(python("-m", "lookonce_workers", "tail", "--from-start", "--until-end"))) == 82

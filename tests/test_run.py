@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -112,7 +113,7 @@ FROM_PYTHON = """
 import sys, psutil, lookonce, lookonce_workers
 from lookonce_workers.cluster import ray_session
 
-model, url, *sources = sys.argv[1:]
+model, url, decoder, *sources = sys.argv[1:]
 seen = set()
 
 def look(status):
@@ -120,18 +121,21 @@ def look(status):
         seen.add((child.pid, "".join(child.cmdline()).partition(".")[0].strip()))
 
 with ray_session(num_cpus=16, num_gpus=2):  # made-up GPUs: with none that torch can see, each actor takes the CPU
-    tables = {"model": {"name": model}, "redis": {"url": url}, "metrics": {"port": 0}}
+    tables = {"model": {"name": model, "decoder": decoder}, "redis": {"url": url}, "metrics": {"port": 0}}
     summary = lookonce_workers.run(lookonce.Config(sources=sources, job="gpus", **tables), look)
 titles = [title for _, title in seen]
-print(summary.exit_status, summary.frames, titles.count("ray::Inference"), titles.count("ray::Decoder"))
+kinds = "Inference", "Decoder", "GpuDecoder"
+print(summary.exit_status, summary.frames, *(titles.count(f"ray::{kind}") for kind in kinds))
 """
 
 
-def test_from_python_with_one_inference_actor_for_each_gpu(model, clip, redis_server):
-    arguments = [model, redis_server.url, *(f"s{index}={clip}" for index in range(6))]
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="makes up a second GPU, which CUDA would refuse")
+@pytest.mark.parametrize(("decoder", "actors"), [("cpu", "2 4 0"), ("auto", "0 0 2")])
+def test_from_python_with_one_network_for_each_gpu(model, clip, redis_server, decoder, actors):
+    arguments = [model, redis_server.url, decoder, *(f"s{index}={clip}" for index in range(6))]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "0,1"}
     printed = subprocess.check_output([sys.executable, "-c", FROM_PYTHON, *arguments], text=True, env=environment)
-    assert printed.split() == ["0", "120", "2", "4"]
+    assert printed.split() == ["0", "120", *actors.split()]
     events = stored_events(redis_server.client, "gpus")
     for index in range(6):
         *frames, end = of_source(events, f"s{index}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lookonce.events import Frame, SourceEvent
-from lookonce.placement import Pixels, Placement
+from lookonce.placement import Scaled
 
 if TYPE_CHECKING:
     from threading import Event
@@ -25,7 +25,7 @@ class Item:
     event: SourceEvent
     live: bool
     queued_at: float
-    scaled: tuple[Pixels, Placement] | None = None
+    scaled: Scaled | None = None
     share_read: float = 0.0
     picture: "Picture | None" = None
     stored: "Event | None" = None  # if its reader waits for that

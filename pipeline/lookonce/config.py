@@ -3,7 +3,8 @@
 import os
 import re
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -69,12 +70,16 @@ class _Table(BaseModel):
         return values
 
 
+_SomeTable = TypeVar("_SomeTable", bound=_Table)
+
+
 class ModelConfig(_Table):
-    name: _Location | None = None
+    name: _Location = "lookonce-voc"
     cfg: _Location | None = None
     labels: _Location | tuple[str, ...] | None = None
     resize: Resize | None = None
-    threshold: _Fraction = 0.25
+    trim: bool | None = None
+    threshold: _Fraction | None = None
     nms_iou: _Fraction = 0.45
     threshold_on: Literal["score", "objectness"] = "score"
     rank_by: Literal["score", "objectness"] = "score"
@@ -83,12 +88,29 @@ class ModelConfig(_Table):
     device: Annotated[str, BeforeValidator(str), AfterValidator(_check_device)] = "auto"
     precision: Precision = "auto"
     batch_size: Annotated[int, Field(ge=1, le=1024), _NUMBER] | None = None
+    batch_ms: _Positive = 10.0
+    decoder: Literal["auto", "cpu", "nvdec"] = "auto"
 
     def selection(self) -> dict[str, Any]:
-        """The settings that choose among the network's boxes: the arguments of `yolo.Selection`."""
-        return self.model_dump(
-            include={"threshold", "nms_iou", "threshold_on", "rank_by", "class_agnostic", "multi_label"}
-        )
+        """The arguments of `yolo.Selection`, less the threshold, which a loaded model has."""
+        return self.model_dump(include={"nms_iou", "threshold_on", "rank_by", "class_agnostic", "multi_label"})
+
+
+class TrainConfig(_Table):
+    data: Path
+    output: Path
+    split: str | None = None
+    val_split: str | None = None
+    backbone: Path | None = None
+    from_scratch: bool = False
+    freeze: Annotated[int, Field(ge=0, le=1000)] = 0
+    size: Annotated[int, Field(ge=32, le=2048)] | None = None
+    fit_anchors: bool | None = None
+    epochs: Annotated[int, Field(ge=1)] = 30
+    batch_size: Annotated[int, Field(ge=1, le=1024)] = 16
+    learning_rate: _Positive = 0.002
+    augment: bool = True
+    seed: Annotated[int, Field(ge=0, lt=1 << 32)] = 0
 
 
 class RedisConfig(_Table):
@@ -124,7 +146,14 @@ class Config(_Table):
     metrics: MetricsConfig = MetricsConfig()
 
 
-def explain(error: ValidationError) -> str:
+def validated(table: type[_SomeTable], values: dict[str, Any], origin: str = "") -> _SomeTable:
+    try:
+        return table.model_validate(values)
+    except ValidationError as error:
+        raise UsageError(origin + _explain(error)) from None
+
+
+def _explain(error: ValidationError) -> str:
     """One line on the first problem. It quotes a number, but never text, which might be a secret."""
     # Of the two forms that `sources` may take, the one that the user meant fails deeper down.
     problem = max(error.errors(), key=lambda problem: len(problem["loc"]) + (problem["type"] == "value_error"))

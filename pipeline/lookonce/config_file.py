@@ -6,12 +6,10 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from lookonce.config import Config, explain
+from lookonce.config import Config, validated
 from lookonce.errors import UsageError
 from lookonce.models.labels import LABEL_SETS
-from lookonce.models.zoo import OFFICIAL
+from lookonce.models.zoo import BUNDLED, OFFICIAL
 from lookonce.text_files import read_text
 from lookonce.urls import scheme_of
 
@@ -26,7 +24,7 @@ def load_config(path: Path | None, overrides: dict[str, Any] | None = None) -> C
     for dotted, value in overrides.items():
         table, _, key = dotted.rpartition(".")
         (values.setdefault(table, {}) if table else values)[key] = value
-    return _validated(values, "")
+    return validated(Config, values)
 
 
 def _read(path: Path, skip_sources: bool) -> dict[str, Any]:
@@ -36,13 +34,13 @@ def _read(path: Path, skip_sources: bool) -> dict[str, Any]:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
     if skip_sources:
         written.pop("sources", None)
-    values = _validated(_with_variables(written, path), f"{path}: ").model_dump(exclude_unset=True)
+    values = validated(Config, _with_variables(written, path), f"{path}: ").model_dump(exclude_unset=True)
 
     def beside_the_file(location: str) -> str:
         return str(path.parent / os.path.expanduser(location))
 
     model = values.get("model", {})
-    for key, built_in in (("name", OFFICIAL), ("cfg", ()), ("labels", LABEL_SETS)):
+    for key, built_in in (("name", (BUNDLED, *OFFICIAL)), ("cfg", ()), ("labels", LABEL_SETS)):
         if isinstance(model.get(key), str) and model[key] not in built_in:
             model[key] = beside_the_file(model[key])
     if isinstance(values.get("sources"), list):
@@ -62,10 +60,3 @@ def _with_variables(value: Any, path: Path) -> Any:
     if isinstance(value, dict):
         return {key: _with_variables(inner, path) for key, inner in value.items()}
     return re.sub(r"\$\{(\w+)\}", look_up, value) if isinstance(value, str) else value
-
-
-def _validated(values: dict[str, Any], origin: str) -> Config:
-    try:
-        return Config.model_validate(values)
-    except ValidationError as error:
-        raise UsageError(origin + explain(error)) from None

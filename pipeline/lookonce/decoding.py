@@ -11,7 +11,7 @@ from lookonce import metrics
 from lookonce.batching import BurstPacer, FrameQueue, Item
 from lookonce.errors import BadMediaError, LookonceError
 from lookonce.events import End, Frame, SourceDown, SourceUp, Status
-from lookonce.placement import Batch, Canvas
+from lookonce.placement import Batch, Canvas, stack
 from lookonce.sources import FILES, Source
 from lookonce.tasks import Task
 from lookonce.video.clock import Sampler
@@ -26,7 +26,11 @@ class _StoppedError(Exception):
 
 
 class Decoding:
-    def __init__(self, canvas: Canvas, batch_size: int, file_threads: int, keep_pictures: bool = False) -> None:
+    def __init__(
+        self, canvas: Canvas, batch_size: int, file_threads: int, keep_pictures: bool = False, gpu: int | None = None
+    ) -> None:
+        """With a `gpu`, that card decodes what it can, and those frames stay on it."""
+        self._gpu = gpu
         self.tally = metrics.Tally()
         self.unfinished: SimpleQueue[tuple[str, str]] = SimpleQueue()  # files that got no end, and why
         self._canvas, self._batch_size, self._keep_pictures = canvas, batch_size, keep_pictures
@@ -78,7 +82,14 @@ class Decoding:
             self._has_room.notify_all()
         if items:
             self._next_batch_size = self._batch_size
-        return items, self._canvas.stack([item.scaled for item in items if item.scaled])
+        return items, stack([item.scaled for item in items if item.scaled])
+
+    def _scaler(self) -> Scaler:
+        if self._gpu is None:
+            return Scaler(self._canvas)
+        from lookonce.video.gpu_scaler import GpuScaler  # with torch, which a CPU decoder does without
+
+        return GpuScaler(self._canvas, self._gpu)
 
     def _put(self, item: Item, patience: float = 0.0) -> None:
         with self._has_items:
@@ -118,14 +129,14 @@ class Decoding:
 
     def _sampled(self, source: Source) -> Iterator[Picture]:
         sampler = Sampler(source.fps)
-        for picture in read_pictures(source):
+        for picture in read_pictures(source, self._gpu):
             if self._stopped.is_set():
                 raise _StoppedError
             if sampler.takes(picture.pts_s):
                 yield picture
 
     def _read_files(self) -> None:
-        scale = Scaler(self._canvas)
+        scale = self._scaler()
         while (task := self._waiting_files.get()) and not self._stopped.is_set():
             try:
                 self._read_file(task, scale)
@@ -158,7 +169,7 @@ class Decoding:
 
     def _read_camera(self, task: Task) -> None:
         """Each connection is an epoch, from `source_up` to `source_down`. For a camera, every end means reconnect."""
-        name, epoch, scale = task.source.name, task.epoch, Scaler(self._canvas)
+        name, epoch, scale = task.source.name, task.epoch, self._scaler()
         delay, reported_down = _FIRST_RETRY_SECONDS, False
         self.tally.add(metrics.RECONNECTS, name, amount=0)
         self.tally.add(metrics.DROPPED, name, "overload", amount=0)

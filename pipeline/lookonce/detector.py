@@ -7,12 +7,12 @@ from typing import Any, overload
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import ValidationError
 
-from lookonce.config import ModelConfig, explain
+from lookonce.config import ModelConfig, validated
 from lookonce.detections import Detections
 from lookonce.errors import BadMediaError, LookonceError, UsageError
-from lookonce.models.model import load_model
+from lookonce.models.loading import load_model
+from lookonce.placement import stack
 from lookonce.predictor import Predictor
 from lookonce.urls import scheme_of, without_secrets
 from lookonce.video.images import picture_from_array, picture_from_pil, read_image
@@ -24,15 +24,12 @@ ImageLike = np.ndarray | torch.Tensor | Image.Image | str | os.PathLike[str]
 class Detector:
     """Finds objects in pictures, in this process.
 
-    `model` is a Darknet .weights file or an official model's name. The settings are the keys of the config
-    file's `[model]` table, such as `threshold`, `labels` and `device`.
+    `model` is a .safetensors or Darknet .weights file, or a model's name; by default, the bundled one.
+    The settings are the keys of the config file's `[model]` table, such as `threshold`, `labels` and `device`.
     """
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:
-        try:
-            config = ModelConfig.model_validate({"name": model, **settings})
-        except ValidationError as error:
-            raise UsageError(explain(error)) from None
+        config = validated(ModelConfig, settings if model is None else {"name": model, **settings})
         self._predictor = Predictor(load_model(config), config)
         self.labels = self._predictor.labels
 
@@ -45,11 +42,9 @@ class Detector:
         if isinstance(images, str | bytes) or not isinstance(images, Sequence):
             return self([images])[0]
         scale, size = Scaler(self._predictor.canvas), self._predictor.batch_size
-        found = []
-        for start in range(0, len(images), size):
-            scaled = [scale(_picture(image)) for image in images[start : start + size]]
-            found += self._predictor(scale.canvas.stack(scaled)).split(self.labels)
-        return found
+        groups = (images[start : start + size] for start in range(0, len(images), size))
+        batches = (stack([scale(_picture(image)) for image in group]) for group in groups)
+        return [each for found in self._predictor.stream(batches) for each in found.split(self.labels)]
 
 
 def _picture(image: object) -> Picture:

@@ -19,6 +19,8 @@ def settings_identity(model: Model, config: ModelConfig) -> dict[str, Any]:
         "the model's hash": model.digest()[:16],
         "the labels' hash": hashlib.sha256("\n".join(model.labels).encode()).hexdigest()[:16],
         "resize": model.resize,
+        "trim": model.trim,
+        "threshold": model.threshold,
         "precision": config.precision,
         **config.selection(),
     }

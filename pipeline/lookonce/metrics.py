@@ -34,7 +34,10 @@ RESTARTS = Series("restarts_total", "counter", "Times that workers were replaced
 BATCH_SIZE = Series("batch_size", "histogram", "Frames in a batch", (), (1, 2, 4, 8, 16, 32, 64, 128))
 STAGE = Series("stage_seconds", "histogram", "Time in a stage, for a frame or a batch", ("stage",), _SECONDS)
 LATENCY = Series("frame_latency_seconds", "histogram", "From decoded to stored", ("source",), _SECONDS)
-_ALL = (DECODED, PUBLISHED, DROPPED, DETECTIONS, SOURCE_UP, RECONNECTS, RESTARTS, BATCH_SIZE, STAGE, LATENCY)
+GPU_BUSY = Series("gpu_busy_seconds_total", "counter", "Time that a GPU has spent on this job's batches", ("gpu",))
+GPU_MEMORY_USED = Series("gpu_memory_used_bytes", "gauge", "A GPU's memory in use, by any process", ("gpu",))
+GPU_MEMORY_TOTAL = Series("gpu_memory_total_bytes", "gauge", "A GPU's memory", ("gpu",))
+_ALL = [series for series in dict(globals()).values() if isinstance(series, Series)]
 _GAUGES = {series.name for series in _ALL if series.kind == "gauge"}
 
 _VALUE = -1  # in place of a bucket's index: a counter's or gauge's value, or a histogram's sum

@@ -66,7 +66,7 @@ def resolve_sources(config: Config) -> list[Source]:
             if source.live and source.name == FILES:
                 raise UsageError(f"a camera cannot be named {FILES!r}, which the metrics use for all files")
     if not sources:
-        raise UsageError("no sources given: name a file, folder, glob or URL, or a --config that lists some")
+        raise UsageError("no sources given: name a file, folder, glob or URL, a --config that lists some, or --demo")
     return list(sources.values())
 
 

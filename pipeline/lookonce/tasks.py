@@ -8,6 +8,8 @@ from lookonce.sources import Source
 
 # A file is blamed once the decoder has died this often with that file alone in it, and no further on.
 CRASHES_TO_GIVE_UP = 2
+# Files read at once on a GPU: two for each of the largest cards' seven decoders.
+NVDEC_THREADS = 14
 
 
 @dataclass(frozen=True, slots=True)

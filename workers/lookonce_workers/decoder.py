@@ -6,17 +6,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 
 from lookonce import metrics
 from lookonce.batching import Item
 from lookonce.events import Frame, SourceEvent
-from lookonce.placement import Canvas
+from lookonce.placement import Batch, Canvas
 from lookonce.sources import FILES
 from lookonce.tasks import Task
-from lookonce_workers.inference import Device
+from lookonce_workers.inference import Device, Inference
+
+if TYPE_CHECKING:
+    from lookonce.config import ModelConfig
+    from lookonce.models.model import Model
+    from lookonce_workers.publisher import Receipt
 
 # One batch computes while the next is on its way. More would only make a camera's frames older.
 BATCHES_IN_FLIGHT = 2
@@ -29,6 +34,7 @@ class Report:
     notices: list[SourceEvent] = field(default_factory=list)  # stored events other than frames
     shares_read: dict[str, float] = field(default_factory=dict)
     unfinished: list[tuple[str, str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     numbers: metrics.Numbers = field(default_factory=dict)
     failure: BaseException | None = None  # after which nothing more is sent
     drained: bool = False
@@ -41,12 +47,12 @@ class Decoder:
         self._inference, self._publisher = inference, publisher
         self._report, self._lock = Report(), threading.Lock()
         self._free_slots = threading.Semaphore(BATCHES_IN_FLIGHT)
-        self._in_flight: SimpleQueue[tuple[list[Item], Any] | None] = SimpleQueue()
+        self._in_flight: SimpleQueue[tuple[list[Item], Callable[[], Receipt]] | None] = SimpleQueue()
         self._stopping = False
         self._create = partial(Decoding, canvas, file_threads=file_threads)
 
     def start(self, device: Device) -> Device:
-        self._decoding = self._create(device.batch_size)
+        self._decoding = self._create(device.batch_size, gpu=device.decoding_gpu)
         for work in (self._send, self._collect):
             threading.Thread(target=self._guarded, args=(work,), daemon=True).start()
         return device
@@ -71,17 +77,22 @@ class Decoder:
             if not items:
                 self._free_slots.release()
                 continue
-            inferred = self._inference.detect.remote(batch)
-            self._in_flight.put((items, self._publisher.publish.remote([item.event for item in items], inferred)))
+            self._in_flight.put((items, self._dispatch([item.event for item in items], batch)))
         self._in_flight.put(None)
+
+    def _dispatch(self, events: list[SourceEvent], batch: Batch) -> Callable[[], "Receipt"]:
+        """Send a batch on its way. The functions returned are called in order, and each waits until it is stored."""
+        receipt = self._publisher.publish.remote(events, self._inference.detect.remote(batch))
+        return lambda: ray.get(receipt)
 
     def _collect(self) -> None:
         while sent := self._in_flight.get():
-            items, receipt = sent
-            numbers = ray.get(receipt)
+            items, wait = sent
+            receipt = wait()
             self._free_slots.release()
             with self._lock:
-                self._decoding.tally.merge(numbers)
+                self._decoding.tally.merge(receipt.numbers)
+                self._report.warnings += receipt.warnings
                 for item in items:
                     self._note_stored(item)
         with self._lock:
@@ -106,6 +117,20 @@ class Decoder:
         except Exception as error:
             with self._lock:
                 self._report.failure = root_cause(error)
+
+
+class GpuDecoder(Decoder):
+    """A decoder that runs the network itself, since frames that NVDEC leaves on the card can't leave the process."""
+
+    def __init__(self, model: "Model", config: "ModelConfig", threads: int, file_threads: int, publisher: Any) -> None:
+        super().__init__(model.canvas, file_threads, Inference(model, config, threads), publisher)
+
+    def start_when_ready(self) -> Device:
+        return self.start(self._inference.ready())
+
+    def _dispatch(self, events: list[SourceEvent], batch: Batch) -> Callable[[], "Receipt"]:
+        inferred = self._inference.submit(batch)
+        return lambda: ray.get(self._publisher.publish.remote(events, inferred.result()))
 
 
 def root_cause(error: BaseException) -> BaseException:

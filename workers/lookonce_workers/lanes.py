@@ -11,8 +11,8 @@ from lookonce.config import ModelConfig
 from lookonce.errors import UsageError
 from lookonce.models.model import Model
 from lookonce.placement import Canvas
-from lookonce.tasks import Hand, Task
-from lookonce_workers.decoder import BATCHES_IN_FLIGHT, Decoder, Report
+from lookonce.tasks import NVDEC_THREADS, Hand, Task
+from lookonce_workers.decoder import BATCHES_IN_FLIGHT, Decoder, GpuDecoder, Report
 from lookonce_workers.inference import Device, Inference
 from lookonce_workers.publisher import Publisher
 
@@ -27,10 +27,6 @@ class Slot:
     node_id: str
     gpu: bool
     cores: int
-
-    @property
-    def decoders(self) -> int:
-        return max(1, min(_MAX_DECODERS_PER_GPU, self.cores // _CORES_PER_DECODER)) if self.gpu else 1
 
     def start(self, actor: type, *arguments: object, **options: object) -> Any:
         # No CPUs are reserved: three actors that each asked for one would wait for ever on two cores.
@@ -57,34 +53,63 @@ def find_slots(nodes: list[dict[str, Any]], device: str) -> list[Slot]:
 class Station:
     """A slot's inference actor, which one or more lanes share."""
 
-    def __init__(self, slot: Slot, model: "ray.ObjectRef[Model]", config: ModelConfig) -> None:
-        self.slot = slot
-        options = {"num_gpus": int(slot.gpu), "max_concurrency": slot.decoders * BATCHES_IN_FLIGHT + 1}
+    def __init__(self, slot: Slot, model: "ray.ObjectRef[Model]", config: ModelConfig, canvas: Canvas) -> None:
+        self.slot, self._canvas = slot, canvas
+        self.lanes = max(1, min(_MAX_DECODERS_PER_GPU, slot.cores // _CORES_PER_DECODER)) if slot.gpu else 1
+        self.file_threads = max(2, min(_CORES_PER_DECODER, slot.cores // self.lanes))
+        options = {"num_gpus": int(slot.gpu), "max_concurrency": self.lanes * BATCHES_IN_FLIGHT + 1}
+        config = config.model_copy(update={"decoder": "cpu"})
         self._start = partial(slot.start, Inference, model, config, slot.cores, **options)
-        self.inference = self._start()
+        self._inference = self._start()
+        self.generation = 0
 
-    def replace(self, failed: Any) -> None:
-        if failed is self.inference:  # else another lane has seen the same failure first
-            ray.kill(failed)
-            self.inference = self._start()
+    def start_decoder(self, publisher: Any) -> tuple[Any, Any]:
+        """The actor, and the call that gives its device once it is ready."""
+        decoder = self.slot.start(Decoder, self._canvas, self.file_threads, self._inference, publisher)
+        return decoder, decoder.start.remote(self._inference.ready.remote())
+
+    def replace(self, failed_generation: int) -> None:
+        if failed_generation == self.generation:  # else another lane has seen the same failure first
+            self.close()
+            self._inference, self.generation = self._start(), self.generation + 1
+
+    def close(self) -> None:
+        ray.kill(self._inference)
+
+
+class NvdecStation:
+    """A GPU with one lane, whose decoder runs the network too. So there is no actor here to replace or close."""
+
+    lanes, file_threads, generation = 1, NVDEC_THREADS, 0
+
+    def __init__(self, slot: Slot, model: "ray.ObjectRef[Model]", config: ModelConfig) -> None:
+        self.slot, self._arguments = slot, (model, config, slot.cores, self.file_threads)
+
+    def start_decoder(self, publisher: Any) -> tuple[Any, Any]:
+        decoder = self.slot.start(GpuDecoder, *self._arguments, publisher, num_gpus=1)
+        return decoder, decoder.start_when_ready.remote()
+
+    def replace(self, failed_generation: int) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
 
 
 class Lane:
     """A decoder and its publisher, which are replaced together."""
 
-    def __init__(self, station: Station, canvas: Canvas, publisher_arguments: tuple[object, ...]) -> None:
-        self._station, self._canvas, self._publisher_arguments = station, canvas, publisher_arguments
+    def __init__(self, station: Station | NvdecStation, publisher_arguments: tuple[object, ...]) -> None:
+        self._station, self._publisher_arguments = station, publisher_arguments
         self._start()
 
     def _start(self) -> None:
-        slot, self._inference = self._station.slot, self._station.inference
-        file_threads = max(2, min(_CORES_PER_DECODER, slot.cores // slot.decoders))
-        self.hand, self.drained = Hand(file_threads), False
+        station = self._station
+        self.hand, self.drained, self._generation = Hand(station.file_threads), False, station.generation
         self._unsent: list[Task] = []
         self.device: Device | None = None  # known once the lane is ready
-        self._publisher = slot.start(Publisher, *self._publisher_arguments)
-        self._decoder = slot.start(Decoder, self._canvas, file_threads, self._inference, self._publisher)
-        self.pending: Any = self._decoder.start.remote(self._inference.ready.remote())
+        self._publisher = station.slot.start(Publisher, *self._publisher_arguments)
+        self._decoder, self.pending = station.start_decoder(self._publisher)
 
     def send(self, tasks: list[Task], stop: bool) -> None:
         """Pass the tasks on and ask for a report, or keep them until the last call is answered."""
@@ -106,17 +131,27 @@ class Lane:
         ray.kill(self._decoder)
         ray.kill(self._publisher)
         if inference_too:
-            self._station.replace(self._inference)
+            self._station.replace(self._generation)
         self._start()
 
     def close(self) -> None:
-        for actor in (self._decoder, self._publisher, self._station.inference):
-            ray.kill(actor)
+        ray.kill(self._decoder)
+        ray.kill(self._publisher)
+        self._station.close()
 
 
-def start_lanes(model: Model, config: ModelConfig, sources: int, publisher_arguments: tuple[object, ...]) -> list[Lane]:
+def start_lanes(
+    model: Model, config: ModelConfig, tasks: list[Task], publisher_arguments: tuple[object, ...]
+) -> list[Lane]:
     """No more lanes than sources, and each device's first lane before any second one."""
     shared_model = ray.put(model)
-    stations = [Station(slot, shared_model, config) for slot in find_slots(ray.nodes(), config.device)[:sources]]
-    turns = [station for turn in range(_MAX_DECODERS_PER_GPU) for station in stations if turn < station.slot.decoders]
-    return [Lane(station, model.canvas, publisher_arguments) for station in turns[:sources]]
+    slots = find_slots(ray.nodes(), config.device)
+    if config.decoder == "nvdec" and not slots[0].gpu:
+        raise UsageError("cannot use decoder nvdec: the network does not run on a GPU")
+    nvdec = slots[0].gpu and config.decoder != "cpu" and not all(task.source.is_image for task in tasks)
+    stations = [
+        NvdecStation(slot, shared_model, config) if nvdec else Station(slot, shared_model, config, model.canvas)
+        for slot in slots[: len(tasks)]
+    ]
+    turns = [station for turn in range(_MAX_DECODERS_PER_GPU) for station in stations if turn < station.lanes]
+    return [Lane(station, publisher_arguments) for station in turns[: len(tasks)]]

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from typing import NamedTuple
 
 from lookonce import metrics
 from lookonce.events import Frame, SourceEvent
@@ -12,6 +13,11 @@ from lookonce.streams.writer import Writer
 from lookonce_workers.inference import Inferred
 
 
+class Receipt(NamedTuple):
+    numbers: metrics.Numbers
+    warnings: list[str]
+
+
 class Publisher:
     """Ray runs one caller's calls in order and never repeats these. The writer checks the order all the same."""
 
@@ -19,20 +25,18 @@ class Publisher:
         self._writer = Writer(Job(create_client(redis_url), job), lease_token)
         self._labels = labels
 
-    def publish(self, events: list[SourceEvent], inferred: Inferred) -> metrics.Numbers:
+    def publish(self, events: list[SourceEvent], inferred: Inferred) -> Receipt:
         started = time.monotonic()
         inferred.found.attach(events, self._labels)
         self._writer.write(events)
 
         tally = metrics.Tally()
         tally.add(metrics.STAGE, "publish", amount=time.monotonic() - started)
-        if inferred.timing:
-            tally.add(metrics.BATCH_SIZE, amount=inferred.timing[0])
-            tally.add(metrics.STAGE, "inference", amount=inferred.timing[1])
+        tally.merge(inferred.numbers)
         frames = [(event.source if event.epoch else FILES, event) for event in events if isinstance(event, Frame)]
         for source, count in Counter(source for source, _ in frames).items():
             tally.add(metrics.PUBLISHED, source, amount=count)
         seen = Counter((source, found.label) for source, event in frames for found in event.detections)
         for (source, label), count in seen.items():
             tally.add(metrics.DETECTIONS, source, label, amount=count)
-        return tally.drain()
+        return Receipt(tally.drain(), inferred.warnings)

@@ -10,7 +10,7 @@ from lookonce import metrics
 from lookonce.config import Config
 from lookonce.errors import UsageError
 from lookonce.identity import file_identities, settings_identity
-from lookonce.models.model import load_model
+from lookonce.models.loading import load_model
 from lookonce.sources import FILES, resolve_sources
 from lookonce.streams.connection import RedisError, connect
 from lookonce.streams.job import Job
@@ -64,7 +64,7 @@ def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
                 from lookonce_workers.supervisor import Supervisor
 
                 supervisor = Supervisor(job, lease, sources, config.redis.retain, tally, health, stop)
-                lanes = start_lanes(model, config.model, len(tasks), (server.url, name, lease.token, model.labels))
+                lanes = start_lanes(model, config.model, tasks, (server.url, name, lease.token, model.labels))
                 del model  # the object store has its own copy
                 try:
                     supervisor.run(lanes, check_ray, on_progress)

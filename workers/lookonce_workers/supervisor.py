@@ -138,6 +138,8 @@ class Supervisor:
             log.info("Running on %s", lane.device.hardware)
         self._tally.merge(report.numbers)
         self._shares_read |= {name: share for name, share in report.shares_read.items() if name in lane.hand.files}
+        for warning in report.warnings:
+            log.warning("%s", warning)
         for notice in report.notices:
             log_notice(notice)
         for name, cause in report.unfinished:

@@ -11,15 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from lookonce.engines import winograd
+from lookonce.engines.base import Engine
 from lookonce.models.layers import LEAKY_SLOPE, Conv, Shape
 from lookonce.models.model import Model
 from lookonce.models.network import Network
+from lookonce.yolo import Selection
 
 _POST_OPS = {
     "leaky": ("leaky_relu", [LEAKY_SLOPE]),
     "linear": ("none", []),
     "logistic": ("sigmoid", []),
     "relu": ("relu", []),
+    "relu6": ("hardtanh", [0.0, 6.0]),
 }
 _IMAGES_AT_ONCE = 8
 _IMAGES_PER_STREAM = 4
@@ -33,16 +36,16 @@ def has_bf16() -> bool:
     return bool(native and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-class CpuEngine:
-    def __init__(self, model: Model, dtype: torch.dtype) -> None:
-        _keep_freed_memory()
+class CpuEngine(Engine):
+    def __init__(self, model: Model, device: torch.device, dtype: torch.dtype, selection: Selection) -> None:
+        super().__init__(model, device, dtype, selection)
+        keep_freed_memory()
         architecture = model.architecture
-        self.device, self.dtype = torch.device("cpu"), dtype
-        self._network = Network(architecture, model.weights, self._make_conv)
+        self._network = Network(architecture, model.weights, self._make_conv).to(dtype)
         # Early layers have large maps and small kernels, so one image at a time stays in the cache.
         # Late layers have the reverse, so several images share each reading of a kernel.
         large = [index for index, shape in enumerate(architecture.shapes) if shape.values > _LARGE_MAP_VALUES]
-        self._first_shared_layer = min([max(large, default=0) + 1, *self._network.routed])
+        self._first_shared_layer = min([max(large, default=0) + 1, *architecture.reused])
         # A small network's layers are so short that cores sharing one spend their time waiting for each other,
         # above all beside a decoder. There, each core takes images of its own.
         self._cores = torch.get_num_threads()
@@ -70,7 +73,7 @@ class CpuEngine:
         return FusedConv(layer, kernel.to(self.dtype), bias.to(self.dtype))
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Left alone, glibc hands each layer's buffers back to the kernel, and faulting them in again costs up to 25%."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h

@@ -20,16 +20,27 @@ _COCO = """person, bicycle, car, motorbike, aeroplane, bus, train, truck, boat, 
 LABEL_SETS = {name: tuple(map(str.strip, text.split(","))) for name, text in (("voc", _VOC), ("coco", _COCO))}
 
 
-def load_labels(choice: str | tuple[str, ...] | None, classes: int) -> tuple[str, ...]:
-    """The names given, of a built-in set, or in a file; with no choice, the class numbers."""
-    if choice is None:
-        return tuple(map(str, range(classes)))
+_COMMENT = re.compile(r"\s+#(?:\s|$)")  # "car # and vans" ends in a comment, but "bay #2" is all name
+
+
+def read_labels(choice: str | tuple[str, ...]) -> tuple[str, ...]:
+    """The names given, of a built-in set, or in a file."""
     if isinstance(choice, tuple):
-        labels, choice = choice, "the list"
-    else:  # "car # and vans" ends in a comment, but "bay #2" is all name
-        labels = LABEL_SETS.get(choice) or tuple(
-            re.split(r"\s+#(?:\s|$)", line)[0] for line in read_entries(Path(choice), "label file")
-        )
+        return choice
+    return LABEL_SETS.get(choice) or tuple(_COMMENT.split(line)[0] for line in read_entries(Path(choice), "label file"))
+
+
+def load_labels(choice: str | tuple[str, ...] | None, classes: int) -> tuple[str, ...]:
+    """A label for each class; with no choice, the class numbers."""
+    labels = tuple(map(str, range(classes))) if choice is None else read_labels(choice)
     if len(labels) != classes:
-        raise UsageError(f"{choice} has {len(labels)} labels, but the model has {classes} classes")
+        origin = "the list" if isinstance(choice, tuple) else choice
+        raise UsageError(f"{origin} has {len(labels)} labels, but the model has {classes} classes")
     return labels
+
+
+def format_labels(labels: tuple[str, ...]) -> str:
+    for label in labels:
+        if label.splitlines() != [label.strip()] or label.startswith("#") or _COMMENT.search(label):
+            raise UsageError(f"a .names file cannot hold the label {label!r}; give other names with --labels")
+    return "".join(f"{label}\n" for label in labels)

@@ -1,18 +1,17 @@
-"""A model as the user names it, loaded and checked."""
+"""A network with its weights, and the settings that belong to it."""
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-from lookonce.config import ModelConfig, Resize
-from lookonce.errors import UsageError
-from lookonce.models.cfg import MAX_CFG_BYTES, parse_cfg
-from lookonce.models.labels import load_labels
 from lookonce.models.layers import Architecture
-from lookonce.models.weights import Weights, read_weights
-from lookonce.models.zoo import OFFICIAL, fetch_weights
+from lookonce.models.weights import Weights
 from lookonce.placement import Canvas
-from lookonce.text_files import read_text
+
+if TYPE_CHECKING:
+    from lookonce.config import Resize
+
+DEFAULT_THRESHOLD = 0.25
 
 
 @dataclass(frozen=True)
@@ -20,11 +19,13 @@ class Model:
     architecture: Architecture
     weights: Weights
     labels: tuple[str, ...]
-    resize: Resize
+    resize: "Resize"
+    trim: bool = False  # whether a letterbox is cut down to the picture
+    threshold: float = DEFAULT_THRESHOLD
 
     @property
     def canvas(self) -> Canvas:
-        return Canvas(*self.architecture.input_size, self.resize)
+        return Canvas(*self.architecture.input_size, self.resize, self.architecture.size_step if self.trim else None)
 
     def digest(self) -> str:
         """A hash of the network and its weights, whatever files they came from."""
@@ -33,28 +34,3 @@ class Model:
         for array in self.weights.values():
             digest.update(array.data)
         return digest.hexdigest()
-
-
-def load_model(config: ModelConfig) -> Model:
-    choices = f"a Darknet .weights file or one of {', '.join(OFFICIAL)}"
-    if config.name is None:
-        raise UsageError(f"no model given: --model takes {choices}")
-    official, path = OFFICIAL.get(config.name), Path(config.name)
-    if not official and not path.is_file():
-        raise UsageError(f"model {config.name} not found: --model takes {choices}")
-    if path.suffix.lower() == ".cfg":
-        raise UsageError(f"{path} is a cfg: give its .weights file to --model")
-
-    if official and not config.cfg:
-        architecture = official.architecture
-    else:
-        cfg = Path(config.cfg or path.with_suffix(".cfg"))
-        if not config.cfg and not cfg.exists():
-            raise UsageError(f"{path} has no {cfg.name} beside it; name its cfg with --cfg")
-        architecture = parse_cfg(read_text(cfg, "cfg", MAX_CFG_BYTES), str(cfg))
-
-    names = path.with_suffix(".names")
-    own_labels = official.labels if official else str(names) if names.exists() else None
-    labels = load_labels(config.labels or own_labels, architecture.head.classes)
-    weights = read_weights(fetch_weights(config.name) if official else path, architecture)
-    return Model(architecture, weights, labels, config.resize or "letterbox")

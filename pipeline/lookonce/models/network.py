@@ -3,14 +3,29 @@
 Shapes: N images, C channels, H rows, W columns; tensors are [N, C, H, W] in any memory format.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lookonce.models.layers import LEAKY_SLOPE, Activation, Architecture, Conv, MaxPool, Reorg, Route, Shape
+from lookonce.models.layers import (
+    LEAKY_SLOPE,
+    Activation,
+    Architecture,
+    Connected,
+    Conv,
+    Dropout,
+    Local,
+    MaxPool,
+    Reorg,
+    Route,
+    Shape,
+    Shortcut,
+    Upsample,
+    WeightedLayer,
+)
 from lookonce.models.weights import Weights
 
 BATCH_NORM_EPSILON = 1e-5  # as in the CUDA code that trained the official weights
@@ -20,55 +35,80 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "linear": lambda values: values,
     "logistic": torch.sigmoid_,
     "relu": torch.relu_,
+    "relu6": partial(F.relu6, inplace=True),
 }
 
 # Makes a convolution's module from its layer, its input's shape, its kernel and its bias.
 ConvFactory = Callable[[Conv, Shape, Tensor, Tensor], nn.Module]
 
 
-class PlainConv(nn.Module):
-    def __init__(self, layer: Conv, source: Shape, kernel: Tensor, bias: Tensor) -> None:
+def weighted_sums(layer: WeightedLayer, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """A layer before its batch norm and activation."""
+    match layer:
+        case Conv():
+            return F.conv2d(x, kernel, bias, layer.stride, layer.padding, groups=layer.groups)
+        case Connected():
+            return F.linear(x.flatten(1), kernel, bias)[:, :, None, None]
+        case Local():
+            assert bias is not None
+            windows = F.unfold(x, layer.size, padding=layer.padding, stride=layer.stride)
+            return torch.einsum("nkp,pck->ncp", windows, kernel).reshape(-1, *bias.shape) + bias
+
+
+class PlainLayer(nn.Module):
+    def __init__(self, layer: WeightedLayer, source: Shape, kernel: Tensor, bias: Tensor) -> None:
         super().__init__()
         self.layer = layer
         self.kernel, self.bias = nn.Parameter(kernel, requires_grad=False), nn.Parameter(bias, requires_grad=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        layer = self.layer
-        sums = F.conv2d(x, self.kernel, self.bias, layer.stride, layer.padding, groups=layer.groups)
-        return ACTIVATIONS[layer.activation](sums)
+        return ACTIVATIONS[self.layer.activation](weighted_sums(self.layer, x, self.kernel, self.bias))
 
 
-class Network(nn.Module):
-    """From RGB in 0..1 to the head's raw output, with batch norm folded into the convolutions."""
+class Wiring(nn.Module):
+    """Runs the layers in turn. `steps` has a module for each layer with weights, and may stand in for any other."""
 
-    def __init__(self, architecture: Architecture, weights: Weights, make_conv: ConvFactory = PlainConv) -> None:
+    def __init__(self, architecture: Architecture, steps: Mapping[int, nn.Module]) -> None:
         super().__init__()
-        self.layers = architecture.layers
-        self.routed = {index for layer in self.layers if isinstance(layer, Route) for index in layer.layers}
-        self.convs = nn.ModuleDict(
-            {
-                str(index): make_conv(layer, architecture.shapes[index], *_folded(layer, index, weights))
-                for index, layer in enumerate(self.layers)
-                if isinstance(layer, Conv)
-            }
-        )
+        self.layers, self.reused = architecture.layers, architecture.reused
+        self.steps = nn.ModuleDict({str(index): step for index, step in steps.items()})
 
     def forward(self, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
-        """Run the layers from `start` up to `stop`. No route among them may reach back before `start`."""
+        """Run the layers from `start` up to `stop`. None among them may reach back before `start`."""
         outputs: dict[int, Tensor] = {}
         for index, layer in enumerate(self.layers[start:stop], start):
             match layer:
-                case Conv():
-                    x = self.convs[str(index)](x)
+                case _ if str(index) in self.steps:
+                    x = self.steps[str(index)](x)
                 case MaxPool():
                     x = max_pool(x, layer)
                 case Reorg(stride):
                     x = reorg(x, stride)
                 case Route(layers):
                     x = torch.cat([outputs[routed] for routed in layers], 1) if layers[1:] else outputs[layers[0]]
-            if index in self.routed:
+                case Shortcut(other, activation):
+                    x = ACTIVATIONS[activation](x + outputs[other])
+                case Upsample(stride):
+                    x = F.interpolate(x, scale_factor=stride).to(x.dtype)  # autocast would widen it
+                case Dropout(probability):
+                    x = F.dropout(x, probability, self.training)
+            if index in self.reused:
                 outputs[index] = x
         return x
+
+
+class Network(Wiring):
+    """From RGB in 0..1 to the head's raw output, with batch norm folded into the kernels."""
+
+    def __init__(self, architecture: Architecture, weights: Weights, make_conv: ConvFactory = PlainLayer) -> None:
+        steps: dict[int, nn.Module] = {}
+        for index, (layer, source) in enumerate(zip(architecture.layers, architecture.shapes, strict=False)):
+            if isinstance(layer, Conv):
+                steps[index] = make_conv(layer, source, *folded(index, weights))
+            elif isinstance(layer, WeightedLayer):
+                steps[index] = PlainLayer(layer, source, *folded(index, weights))
+        super().__init__(architecture, steps)
+        self.eval()
 
 
 def max_pool(x: Tensor, layer: MaxPool) -> Tensor:
@@ -92,12 +132,11 @@ def reorg(x: Tensor, stride: int) -> Tensor:
     return shuffled.contiguous(memory_format=torch.channels_last)
 
 
-def _folded(layer: Conv, index: int, weights: Weights) -> tuple[Tensor, Tensor]:
-    """Fresh arrays: the weights themselves may be read-only, shared through Ray's object store."""
+def folded(index: int, weights: Weights) -> tuple[Tensor, Tensor]:
+    """A layer's kernel and bias in fresh arrays: the weights themselves may be read-only, shared through Ray."""
     kernel, bias = weights[f"{index}.kernel"], weights[f"{index}.bias"]
-    if not layer.batch_norm:
+    if f"{index}.scale" not in weights:
         return torch.tensor(kernel), torch.tensor(bias)
     gain = weights[f"{index}.scale"] / (weights[f"{index}.variance"] + BATCH_NORM_EPSILON) ** 0.5
-    return torch.from_numpy(kernel * gain[:, None, None, None]), torch.from_numpy(
-        bias - weights[f"{index}.mean"] * gain
-    )
+    scaled = kernel * gain.reshape(-1, *[1] * (kernel.ndim - 1))
+    return torch.from_numpy(scaled), torch.from_numpy(bias - weights[f"{index}.mean"] * gain)

@@ -1,11 +1,9 @@
-"""The official YOLOv2 models: their layers, and their weights downloaded once and verified."""
+"""Models known by name: the bundled one, and the official YOLOv2 ones, downloaded once and verified."""
 
 import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
-
-import platformdirs
 
 from lookonce.errors import UsageError
 from lookonce.models.cfg import parse_cfg
@@ -15,6 +13,9 @@ from lookonce.models.weights import check_weights_size
 from lookonce.urls import without_secrets
 
 log = logging.getLogger(__name__)
+
+BUNDLED = "lookonce-voc"
+BUNDLED_FILE = Path(__file__).with_name(f"{BUNDLED}.safetensors")
 
 _AUTHORS_SITE = "https://pjreddie.com/media/files"
 _HALVE = "[maxpool]\nsize=2\nstride=2\n"
@@ -95,6 +96,7 @@ OFFICIAL = {
 
 def fetch_weights(name: str) -> Path:
     """The cached weights of an official model, downloaded first if they are absent or don't verify."""
+    import platformdirs
     import pooch  # with requests it takes 0.1 s to import, which other models needn't pay
 
     model = OFFICIAL[name]

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
+from pathlib import Path
 from typing import BinaryIO
 
 import av
@@ -43,6 +44,18 @@ def read_image(location: str) -> Picture:
         return picture_from_pil(Image.open(file, formats=_FORMATS))
 
 
+def image_size(path: Path) -> tuple[int, int]:
+    """Width and height as shown, from the file's header."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise UnfinishedError(f"cannot be read: {error.strerror}") from None
+    with file, _decoding():
+        image = Image.open(file, formats=_FORMATS)
+        turned = image.format != "TIFF" and _orientation(image).transpose  # a TIFF states its upright size
+        return (image.height, image.width) if turned else image.size
+
+
 def picture_from_pil(image: Image.Image) -> Picture:
     with _decoding():
         if image.width * image.height > MAX_PIXELS:
@@ -56,10 +69,13 @@ def picture_from_pil(image: Image.Image) -> Picture:
             pixels = _as_bytes(np.asarray(image))
         else:
             pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    turn = None
+    return Picture(_frame(np.atleast_3d(pixels)), _orientation(image))
+
+
+def _orientation(image: Image.Image) -> Orientation:
     with suppress(*_DECODING_ERRORS):  # a viewer shows a picture with broken EXIF as it is stored
-        turn = _EXIF_ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return Picture(_frame(np.atleast_3d(pixels)), turn or Orientation())
+        return _EXIF_ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), Orientation())
+    return Orientation()
 
 
 @contextmanager

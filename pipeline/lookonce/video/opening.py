@@ -4,6 +4,7 @@ import ssl
 from typing import Any
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
@@ -26,10 +27,14 @@ _PROTOCOLS = {"http": _WEB, "https": _WEB, "rtsp": _RTSP, "rtsps": _RTSP, "rtmp"
 _OPEN_SECONDS, _CAMERA_READ_SECONDS, _FILE_READ_SECONDS = 10.0, 5.0, 30.0
 
 
-def open_container(source: Source, playlist: LocalPlaylist | None) -> InputContainer:
+def open_container(source: Source, playlist: LocalPlaylist | None, gpu: int | None = None) -> InputContainer:
     location, scheme = source.location, scheme_of(source.location)
     options = {"format_whitelist": _FORMATS}
     extra: dict[str, Any] = {"metadata_errors": "replace"}
+    if gpu is not None:
+        # FFmpeg refuses the primary context once torch has set it up, but takes the same one as the thread's current.
+        context: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
+        extra["hwaccel"] = HWAccel("cuda", str(gpu), options=context, is_hw_owned=True)
     if is_webcam(location):
         options, extra["format"] = {}, "v4l2"
     elif scheme is None:

@@ -10,7 +10,7 @@ from av.filter import Graph
 from av.video.reformatter import VideoReformatter
 
 from lookonce.errors import BadMediaError
-from lookonce.placement import Canvas, Pixels, Placement
+from lookonce.placement import Canvas, Pixels, Scaled
 
 MAX_PIXELS = 250_000_000  # 16K video has 133 million, and the largest phone cameras 200 million
 
@@ -104,6 +104,6 @@ class Scaler(Converter):
         super().__init__()
         self.canvas = canvas
 
-    def __call__(self, picture: Picture) -> tuple[Pixels, Placement]:
+    def __call__(self, picture: Picture) -> Scaled:
         placement = self.canvas.place(*picture.size)
-        return self.rgb(picture, placement.width, placement.height), placement
+        return Scaled(self.rgb(picture, placement.width, placement.height), placement)

@@ -24,15 +24,18 @@ _MAX_STEP_SECONDS = 10.0  # in formats whose clock may be reset, a longer leap i
 _THREADED_PIXELS = 2_500_000  # above 1080p, one core can't keep a small network busy
 
 
-class _LostTailError(BadMediaError):
-    """With frame threads, PyAV drops the frames that follow a bad one among a file's last few."""
+class _ShortcutError(BadMediaError):
+    """A faster way of decoding has failed where one CPU thread may not.
+
+    With frame threads, PyAV drops the frames that follow a bad one among a file's last few. NVDEC may lack memory.
+    """
 
 
 class _DoubtError(UnfinishedError):
     """A remote file looks damaged, but a lost connection looks just the same."""
 
 
-def read_pictures(source: Source) -> Iterator[Picture]:
+def read_pictures(source: Source, gpu: int | None = None) -> Iterator[Picture]:
     """Yield every picture that decodes, and only then raise what went wrong.
 
     BadMediaError means that the source is damaged; UnfinishedError that it may read whole another time.
@@ -43,29 +46,31 @@ def read_pictures(source: Source) -> Iterator[Picture]:
     count, threads, trusted = 0, not source.live, not source.is_remote
     while True:
         try:
-            for picture in islice(_read_video(source, threads, trusted), count, None):
+            for picture in islice(_read_video(source, threads, trusted, gpu), count, None):
                 count += 1
                 yield picture
             return
-        except _LostTailError:
-            threads = False
+        except _ShortcutError:
+            threads, gpu = False, None
         except BadMediaError:
             if source.live and count:  # a camera's passing damage is not why its stream ended
                 return
-            raise
+            if gpu is None or count:
+                raise
+            gpu = None
         except _DoubtError:
             if source.live or not arrives_whole(source.location):
                 raise
             trusted = True
 
 
-def _read_video(source: Source, threads: bool, trusted: bool) -> Iterator[Picture]:
+def _read_video(source: Source, threads: bool, trusted: bool, gpu: int | None) -> Iterator[Picture]:
     playlist = LocalPlaylist(source.location) if not source.is_remote and source.suffix == ".m3u8" else None
     try:
-        with open_container(source, playlist) as container:
+        with open_container(source, playlist, gpu) as container:
             if container.format.name == "hls" and source.is_remote and not source.live and not container.duration:
                 raise BadMediaError("is a playlist with no end: pass --live to follow it as a camera")
-            yield from _Video(container, threads, trusted, playlist).pictures()
+            yield from _Video(container, source.live, threads, trusted, playlist).pictures()
     # PyAV's messages hold the whole URL, password included, so only the cause is kept and nothing is chained.
     except (av.FFmpegError, OSError) as error:
         no_video = isinstance(error, av.InvalidDataError | av.ArgumentError | av.EOFError)
@@ -80,11 +85,15 @@ def _cause(error: av.FFmpegError | OSError) -> str | None:
 
 
 class _Video:
-    def __init__(self, container: InputContainer, threads: bool, trusted: bool, playlist: LocalPlaylist | None) -> None:
+    def __init__(
+        self, container: InputContainer, live: bool, threads: bool, trusted: bool, playlist: LocalPlaylist | None
+    ) -> None:
         self._container, self._trusted, self._playlist = container, trusted, playlist
         self._stream, self._format = choose_stream(container), container.format.name
         self._codec = self._stream.codec_context
-        self._threaded = threads and self._codec.width * self._codec.height > _THREADED_PIXELS
+        self._cpu_may_retry = self._codec.is_hwaccel and not live
+        self._threaded = threads and not self._codec.is_hwaccel
+        self._threaded &= self._codec.width * self._codec.height > _THREADED_PIXELS
         # Slice threads would only fight the other sources for cores, and H.264 can't conceal damage with them.
         self._codec.thread_type, self._codec.thread_count = "FRAME", 0 if self._threaded else 1
         self._frame_seconds = float(1 / (self._stream.guessed_rate or _DEFAULT_RATE))
@@ -122,6 +131,8 @@ class _Video:
             try:
                 frames = self._codec.decode(packet)
             except av.FFmpegError as error:
+                if self._cpu_may_retry:
+                    raise _ShortcutError from None
                 self._note(f"has a packet that does not decode, after {count} frames: {error.strerror}")
                 continue
             for frame in frames:
@@ -131,7 +142,7 @@ class _Video:
                 count += 1
                 yield frame
         if self._threaded and last_decoded < last_sent:
-            raise _LostTailError
+            raise _ShortcutError
 
     def _packets(self) -> Iterator["av.Packet[Any] | None"]:
         """The video's packets, then None, which makes the decoder give up the frames that it holds back."""

@@ -34,7 +34,7 @@ def lookonce() -> None:
 
 
 @lookonce.command(epilog=options.EPILOG)
-@options.apply(*options.SOURCES, *options.MODEL, *options.STREAM, *options.PIPELINE)
+@options.apply(*options.SOURCES, *options.DETECTION, *options.STREAM, *options.PIPELINE)
 def run(**values: Any) -> int:
     """Run sources through the Ray pipeline into a Redis stream.
 
@@ -47,7 +47,7 @@ def run(**values: Any) -> int:
 
 
 @lookonce.command(epilog=options.EPILOG)
-@options.apply(*options.SOURCES, *options.MODEL)
+@options.apply(*options.SOURCES, *options.DETECTION)
 @click.option("--annotate", type=Path, metavar="OUT", help="Also draw the boxes, into this video, image or folder.")
 def detect(annotate: Path | None, **values: Any) -> int:
     """Print the same events as JSON Lines, with no Ray or Redis.
@@ -80,6 +80,39 @@ def tail(
 
     config = options.to_config(values)
     return print_events(follow(config.redis.url, config.job, group, from_start, until_end, only_sources, only_labels))
+
+
+@lookonce.command()
+@options.apply(*options.TRAINING)
+def train(**values: Any) -> None:
+    """Make a model for your own pictures and classes. If it is stopped, the same command carries on."""
+    from lookonce_workers.cli.training import train_and_report
+
+    train_and_report(*options.to_training(values))
+
+
+@lookonce.command("eval")
+@options.apply(options.DATA)
+@click.option("--split", metavar="NAME", help="What to score on. [default: test, val, valid, or all there is]")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
+@options.apply(options.CONFIG, *options.MODEL)
+def evaluate(data: Path, split: str | None, as_json: bool, **values: Any) -> None:
+    """Score a model on labelled pictures: PASCAL VOC's average precision for each class, and their mean."""
+    from lookonce_workers.cli.training import evaluate_and_report
+
+    evaluate_and_report(options.to_config(values).model, data, split, as_json)
+
+
+@lookonce.command()
+@click.argument("model__name", metavar="MODEL")
+@click.argument("output", type=Path)
+@click.option("--half", is_flag=True, help="Round the kernels to fp16, which halves the file.")
+@options.apply(*options.MODEL_FILE)
+def convert(output: Path, half: bool, **values: Any) -> None:
+    """Write a model as OUTPUT.safetensors, or as Darknet's OUTPUT.weights with its .cfg and .names."""
+    from lookonce.models import loading
+
+    loading.convert(options.to_config(values).model, output, half)
 
 
 @lookonce.group()

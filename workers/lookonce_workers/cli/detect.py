@@ -11,7 +11,7 @@ from lookonce.batching import Item
 from lookonce.config import Config
 from lookonce.decoding import Decoding
 from lookonce.events import End, Frame, encode
-from lookonce.models.model import load_model
+from lookonce.models.loading import load_model
 from lookonce.sources import resolve_sources
 from lookonce.tasks import Task
 from lookonce.video.annotate import Annotator, plan_outputs
@@ -26,12 +26,14 @@ def detect_to_stdout(config: Config, annotate: Path | None) -> int:
     sources = resolve_sources(config)
     model = load_model(config.model)
     annotator = Annotator(plan_outputs(annotate, sources)) if annotate else None
-    from lookonce.predictor import Predictor  # torch takes a second, which a user's mistake needn't wait for
+    from lookonce.nvdec import decoding_gpu  # torch takes a second, which a user's mistake needn't wait for
+    from lookonce.predictor import Predictor
 
     predictor = Predictor(model, config.model)
     del model
+    gpu = decoding_gpu(config.model.decoder, predictor.engine.device)
     # One thread for files, so that their events come in the order given.
-    decoding = Decoding(predictor.canvas, predictor.batch_size, file_threads=1, keep_pictures=bool(annotator))
+    decoding = Decoding(predictor.canvas, predictor.batch_size, 1, keep_pictures=bool(annotator), gpu=gpu)
     files = sum(not source.live for source in sources)
     started, frames, files_done, any_bad = time.monotonic(), 0, 0, False
 

@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from lookonce.urls import without_secrets
 
 if TYPE_CHECKING:
-    from lookonce.config import Config
+    from lookonce.config import Config, ModelConfig, TrainConfig
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _Decorator = Callable[[Any], Any]
@@ -32,24 +32,74 @@ CONFIG = _setting("--config", "config", "A TOML file of settings.", type=Path, m
 SOURCES = (
     click.argument("sources", nargs=-1, metavar="[SOURCE]..."),
     CONFIG,
+    click.option("--demo", is_flag=True, default=None, help="Add the bundled clip of pedestrians to the sources."),
     _setting("--sources-from", "sources_from", "More sources, one a line.", type=Path, metavar="FILE"),
     _setting("--fps", "fps", "Frames to take for each second of video. [default: all]", type=float, metavar="N"),
     _setting("--live/--no-live", "live", "Treat every source as a camera."),
 )
-MODEL = (
-    _setting("--model", "model.name", "A Darknet .weights file, or yolov2[-tiny][-voc].", metavar="NAME|FILE"),
-    _setting("--cfg", "model.cfg", "Its cfg. [default: the one beside it]", metavar="FILE"),
+_RESIZE = click.Choice(["letterbox", "stretch"])
+MODEL_FILE = (
+    _setting("--cfg", "model.cfg", "The cfg of a .weights file. [default: the one beside it]", metavar="FILE"),
     _setting("--labels", "model.labels", "Class names. [default: its own, or numbers]", metavar="voc|coco|FILE"),
-    _setting("--resize", "model.resize", "[default: letterbox]", type=click.Choice(["letterbox", "stretch"])),
-    _setting("--threshold", "model.threshold", "Keep boxes that score above this. [default: 0.25]", type=float),
+    _setting("--resize", "model.resize", "[default: its own; letterbox, or for YOLOv1 stretch]", type=_RESIZE),
+    _setting("--trim/--no-trim", "model.trim", "Cut the letterbox's padding. [default: its own]"),
+    _setting(
+        "--threshold", "model.threshold", "Keep boxes that score above this. [default: its own, or 0.25]", type=float
+    ),
+)
+DEVICE = _setting("--device", "model.device", "[default: auto]", metavar="[auto|cpu|cuda]")
+MODEL = (
+    _setting(
+        "--model",
+        "model.name",
+        "A .safetensors or .weights file, or yolov2[-tiny][-voc]. [default: the bundled lookonce-voc]",
+        metavar="NAME|FILE",
+    ),
+    *MODEL_FILE,
     _setting("--nms-iou", "model.nms_iou", "Drop boxes that overlap a better one more. [default: 0.45]", type=float),
     _setting("--threshold-on", "model.threshold_on", "What the threshold tests. [default: score]", type=_BASIS),
     _setting("--rank-by", "model.rank_by", "What makes a box the better one. [default: score]", type=_BASIS),
     _setting("--class-agnostic/--no-class-agnostic", "model.class_agnostic", "Let boxes drop those of other classes."),
-    _setting("--multi-label/--no-multi-label", "model.multi_label", "Report every class above the threshold."),
-    _setting("--device", "model.device", "[default: auto]", metavar="[auto|cpu|cuda]"),
+    DEVICE,
     _setting("--precision", "model.precision", "[default: auto]", type=click.Choice(["auto", "fp32", "bf16", "fp16"])),
     _setting("--batch-size", "model.batch_size", "Most frames in a batch. [default: to suit the device]", type=int),
+)
+DETECTION = (
+    *MODEL,
+    _setting("--batch-ms", "model.batch_ms", "The longest that a GPU's batch should take. [default: 10]", type=float),
+    _setting("--multi-label/--no-multi-label", "model.multi_label", "Report every class above the threshold."),
+    _setting("--decoder", "model.decoder", "[default: auto]", type=click.Choice(["auto", "cpu", "nvdec"])),
+)
+DATA = click.option(
+    "--data", type=Path, required=True, metavar="DIR|LIST", help="A VOC folder, or pictures with Darknet's txt labels."
+)
+TRAINING = (
+    DATA,
+    click.option("--output", type=Path, required=True, metavar="FILE", help="The .safetensors model to write."),
+    click.option("--split", metavar="NAME", help="What to train on. [default: trainval, train, or all there is]"),
+    click.option("--val-split", metavar="NAME", help="What to choose the threshold on. [default: a tenth, up to 300]"),
+    click.option(
+        "--model",
+        "model__name",
+        metavar="NAME|FILE",
+        help="The model to start from, or just a .cfg. [default: the bundled one]",
+    ),
+    click.option(
+        "--cfg", "model__cfg", metavar="FILE", help="The cfg of a .weights file. [default: the one beside it]"
+    ),
+    click.option("--backbone", type=Path, metavar="FILE", help="Start from these first layers, and nothing else."),
+    click.option("--from-scratch", is_flag=True, default=None, help="Take the model's layers, but not its weights."),
+    click.option("--labels", "model__labels", metavar="voc|coco|FILE", help="The classes. [default: the data's]"),
+    click.option("--size", type=int, metavar="PIXELS", help="The side of the input. [default: the model's]"),
+    click.option("--resize", "model__resize", type=_RESIZE, help="[default: the model's]"),
+    click.option("--fit-anchors/--keep-anchors", default=None, help="[default: fit, unless the head is kept]"),
+    click.option("--freeze", type=int, metavar="N", help="Leave the first N layers as they are. [default: 0]"),
+    click.option("--epochs", type=int, help="[default: 30]"),
+    click.option("--batch-size", type=int, help="[default: 16]"),
+    click.option("--learning-rate", type=float, help="For new layers; the rest take a fifth. [default: 0.002]"),
+    click.option("--augment/--no-augment", default=None, help="[default: augment]"),
+    click.option("--seed", type=int, help="[default: 0]"),
+    DEVICE,
 )
 REDIS = _setting("--redis", "redis.url", "[default: a private local server]", metavar="URL")
 STREAM = (
@@ -74,14 +124,25 @@ def apply(*decorators: _Decorator) -> Callable[[_Command], _Command]:
 
 
 def to_config(values: dict[str, Any]) -> "Config":
+    from importlib.resources import files
+
     from lookonce.config_file import load_config
     from lookonce.text_files import read_entries
 
     given = {key.replace("__", "."): value for key, value in values.items() if value is not None}
     path, listing, sources = given.pop("config", None), given.pop("sources_from", None), given.pop("sources", None)
+    if given.pop("demo", False):
+        sources = (*sources, f"pedestrians={files('lookonce') / 'demo' / 'pedestrians.mp4'}")
     if sources != () or listing:  # a reader has no sources at all, and needs none of the file's secrets
         given["sources"] = [*(sources or ()), *(read_entries(listing, "source list") if listing else ())]
     return load_config(path, given)
+
+
+def to_training(values: dict[str, Any]) -> tuple["TrainConfig", "ModelConfig"]:
+    from lookonce.config import TrainConfig, validated
+
+    own = {key: value for key, value in values.items() if "__" not in key and value is not None}
+    return validated(TrainConfig, own), to_config({key: values[key] for key in values if "__" in key}).model
 
 
 def redis_options(values: dict[str, Any]) -> list[str]:

@@ -1,5 +1,6 @@
-"""A job's progress on stderr: a bar on a terminal, a line now and then anywhere else."""
+"""Progress on stderr: a bar on a terminal, a line now and then anywhere else."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -13,6 +14,29 @@ _FIRST_LINE_SECONDS, _LONGEST_GAP_SECONDS = 2.0, 30.0
 @contextmanager
 def show_progress(bar: bool) -> Iterator[Callable[[Status], None]]:
     describe = _Describer()
+    with _display(bar) as show:
+        yield lambda status: show(describe(status), status.share_done, status.seconds)
+
+
+@contextmanager
+def show_steps(bar: bool) -> Iterator[Callable[[str, int, int], None]]:
+    """For work in stages, each of a known number of steps."""
+    started, stage, time_left = time.monotonic(), ("", 0), _TimeLeft()
+
+    def update(text: str, done: int, total: int) -> None:
+        nonlocal stage, time_left
+        if stage != (stage := (text.split()[0], total)):
+            time_left = _TimeLeft()
+        seconds = time.monotonic() - started
+        show(", ".join([text, *time_left(done / total, seconds)]), done / total, seconds)
+
+    with _display(bar) as show:
+        yield update
+
+
+@contextmanager
+def _display(bar: bool) -> Iterator[Callable[[str, float | None, float], None]]:
+    """Takes the text, the share done, and the seconds so far."""
     if bar:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn
@@ -23,38 +47,42 @@ def show_progress(bar: bool) -> Iterator[Callable[[Status], None]]:
             *columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=4
         ) as display:
             task = display.add_task("Starting", total=None)
-
-            def draw(status: Status) -> None:
-                total = None if status.share_done is None else 1
-                display.update(task, description=describe(status), total=total, completed=status.share_done)
-
-            yield draw
+            yield lambda text, share, _: display.update(
+                task, description=text, total=None if share is None else 1, completed=share
+            )
         return
 
     due = _FIRST_LINE_SECONDS
 
-    def log(status: Status) -> None:
+    def log(text: str, share: float | None, seconds: float) -> None:
         nonlocal due
-        line = describe(status)
-        if status.seconds >= due:
-            due = status.seconds + min(status.seconds, _LONGEST_GAP_SECONDS)
-            say(line)
+        if seconds >= due:
+            due = seconds + min(seconds, _LONGEST_GAP_SECONDS)
+            say(text)
 
     yield log
 
 
+class _TimeLeft:
+    def __init__(self) -> None:
+        self._first: tuple[float, float] | None = None  # resumed work doesn't start from nothing
+
+    def __call__(self, share: float, seconds: float) -> list[str]:
+        first_seconds, first_share = self._first = self._first or (seconds, share)
+        if share <= first_share:
+            return [f"{share:.0%}"]
+        left = (seconds - first_seconds) * (1 - share) / (share - first_share)
+        return [f"{share:.0%}", f"{timedelta(seconds=round(left))} left"]
+
+
 class _Describer:
     def __init__(self) -> None:
-        self._first: tuple[float, float] | None = None  # a resumed job doesn't start from nothing
+        self._time_left = _TimeLeft()
 
     def __call__(self, status: Status) -> str:
         parts = [counted(status.frames, "frame"), f"{status.frames / max(status.seconds, 0.1):,.1f} a second"]
         if status.files > 1:
             parts.append(f"{status.files_done:,} of {status.files:,} files")
         if status.share_done and status.frames:
-            seconds, share = self._first = self._first or (status.seconds, status.share_done)
-            parts.append(f"{status.share_done:.0%}")
-            if status.share_done > share:
-                left = (status.seconds - seconds) * (1 - status.share_done) / (status.share_done - share)
-                parts.append(f"{timedelta(seconds=round(left))} left")
+            parts += self._time_left(status.share_done, status.seconds)
         return ", ".join(parts)
