@@ -22,7 +22,7 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev redis
 	$(INSTALL) --editable ".[bench]"
-	for name in pipeline engines head inputs gpu; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in pipeline engines head inputs subscribers tracking gpu; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lookonce needs Python 3.11 or later: set PYTHON")'
@@ -39,7 +39,7 @@ redis: .venv/installed
 ifeq ($(shell command -v redis-server || command -v valkey-server || command -v $(BIN)/redis-server),)
 ifneq ($(CONDA),)
 	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.venv/redis" --override-channels -c conda-forge redis-server=8.8.0
-	ln -sf ../redis/bin/redis-server $(BIN)/redis-server
+	ln -sf ../redis/bin/redis-server ../redis/bin/redis-cli $(BIN)/
 else ifneq ($(shell command -v apt-get),)
 	$(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq --yes redis-server
 else ifneq ($(shell command -v dnf),)

@@ -89,11 +89,14 @@ class Background:
                 found += [process] if " ".join(process.cmdline()).startswith(f"ray::{kind}") else []
         return found
 
+    @property
+    def address(self):
+        return wait_until(lambda: re.search(r"(http://\S+)/metrics", self.stderr))[1]
+
     def get(self, path):
         """The status and body at a path of its metrics port."""
-        base = wait_until(lambda: re.search(r"(http://\S+)/metrics", self.stderr))[1]
         try:
-            with urlopen(base + path, timeout=10) as response:
+            with urlopen(self.address + path, timeout=10) as response:
                 return response.status, response.read().decode()
         except HTTPError as error:
             return error.code, ""

@@ -61,6 +61,31 @@ def redis_server(tmp_path_factory):
 
 
 @pytest.fixture
+def job(redis_server, monkeypatch):
+    from lookonce.streams import lease as leases
+    from lookonce.streams.job import Job
+
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 1.0)
+    monkeypatch.setattr(leases, "_RENEW_SECONDS", 0.05)
+    return Job(redis_server.client, "main")
+
+
+@pytest.fixture
+def lease(job):
+    from lookonce.streams.lease import Lease
+
+    with Lease(job, on_taken=lambda: job.register({}, {}, more_to_come=True)) as lease:
+        yield lease
+
+
+@pytest.fixture
+def writer(job, lease):
+    from lookonce.streams.writer import Writer
+
+    return Writer(job, lease.token)
+
+
+@pytest.fixture
 def shared_data():
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():

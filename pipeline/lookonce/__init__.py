@@ -10,11 +10,17 @@ if TYPE_CHECKING:
     from lookonce.config import Config
     from lookonce.detections import Detections
     from lookonce.detector import Detector
-    from lookonce.streams.subscriber import subscribe
+    from lookonce.streams.subscriber import subscribe, subscribe_async
 
-__all__ = ["Config", "Detections", "Detector", "LookonceError", "events", "subscribe", "yolo"]
+__all__ = ["Config", "Detections", "Detector", "LookonceError", "events", "subscribe", "subscribe_async", "yolo"]
 
-_HOMES = {"Config": "config", "Detections": "detections", "Detector": "detector", "subscribe": "streams.subscriber"}
+_HOMES = {
+    "Config": "config",
+    "Detections": "detections",
+    "Detector": "detector",
+    "subscribe": "streams.subscriber",
+    "subscribe_async": "streams.subscriber",
+}
 
 
 def __getattr__(name: str) -> Any:

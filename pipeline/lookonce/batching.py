@@ -1,6 +1,7 @@
 """The bounded queue from which batches are formed. Pure policy: no threads, and the time is passed in."""
 
 from collections import OrderedDict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from lookonce.placement import Scaled
 if TYPE_CHECKING:
     from threading import Event
 
+    from lookonce.sources import Rules
     from lookonce.video.pictures import Picture
 
 FRAMES_PER_CAMERA = 2
@@ -28,7 +30,12 @@ class Item:
     scaled: Scaled | None = None
     share_read: float = 0.0
     picture: "Picture | None" = None
+    rules: "Rules | None" = None
     stored: "Event | None" = None  # if its reader waits for that
+
+
+def rules_of(items: Iterable[Item]) -> "dict[str, Rules]":
+    return {item.event.source: item.rules for item in items if item.rules}
 
 
 class BurstPacer:

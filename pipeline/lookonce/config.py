@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from lookonce.analytics.shapes import check_line, check_points, check_zone
 from lookonce.errors import UsageError
 
 NAME_PATTERN = re.compile(r"[A-Za-z0-9_.-]+")
@@ -20,7 +21,7 @@ def check_name(name: str) -> str:
     return name
 
 
-def _seconds(duration: Any) -> Any:
+def seconds_of(duration: Any) -> Any:
     if not isinstance(duration, str):
         return duration
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", duration.strip())
@@ -53,6 +54,7 @@ _Name = Annotated[str, AfterValidator(check_name)]
 _Location = Annotated[str, BeforeValidator(_location)]
 _NUMBER = BeforeValidator(_not_boolean)
 _Fraction = Annotated[float, Field(ge=0, le=1), _NUMBER]
+_Points = Annotated[tuple[tuple[_Fraction, _Fraction], ...], BeforeValidator(check_points)]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NUMBER]
 
 
@@ -113,9 +115,23 @@ class TrainConfig(_Table):
     seed: Annotated[int, Field(ge=0, lt=1 << 32)] = 0
 
 
+_Duration = Annotated[_Positive, BeforeValidator(seconds_of)]
+
+
 class RedisConfig(_Table):
     url: Annotated[str | None, Field(repr=False)] = None
-    retain: Annotated[_Positive, BeforeValidator(_seconds)] = 3600.0
+    retain: _Duration = 3600.0
+    retain_limit: _Duration | None = None
+
+    @model_validator(mode="after")
+    def _check_limit(self) -> "RedisConfig":
+        if self.limit_seconds < self.retain:
+            raise ValueError("retain_limit should be at least retain")
+        return self
+
+    @property
+    def limit_seconds(self) -> float:
+        return self.retain_limit or 6 * self.retain
 
 
 class RayConfig(_Table):
@@ -125,12 +141,22 @@ class RayConfig(_Table):
 class MetricsConfig(_Table):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535), _NUMBER] = 9464
+    view_token: Annotated[str, Field(min_length=12)] | None = Field(default=None, repr=False)
 
 
 class SourceConfig(_Table):
     url: Annotated[_Location, Field(repr=False)]
     fps: _Positive | None = None
     live: bool = False
+    track: bool | None = None
+    zones: dict[_Name, Annotated[_Points, AfterValidator(check_zone)]] = {}
+    lines: dict[_Name, Annotated[_Points, AfterValidator(check_line)]] = {}
+
+    @model_validator(mode="after")
+    def _check_tracking(self) -> "SourceConfig":
+        if self.lines and self.track is False:
+            raise ValueError("lines need tracking, but track is false")
+        return self
 
 
 class Config(_Table):
@@ -140,6 +166,7 @@ class Config(_Table):
     job: _Name | None = None
     fps: _Positive | None = None
     live: bool = False
+    track: bool = False
     model: ModelConfig = ModelConfig()
     redis: RedisConfig = RedisConfig()
     ray: RayConfig = RayConfig()

@@ -27,13 +27,18 @@ class _StoppedError(Exception):
 
 class Decoding:
     def __init__(
-        self, canvas: Canvas, batch_size: int, file_threads: int, keep_pictures: bool = False, gpu: int | None = None
+        self,
+        canvas: Canvas,
+        batch_size: int,
+        file_threads: int,
+        keeps_picture: Callable[[str], bool] = lambda source: False,
+        gpu: int | None = None,
     ) -> None:
         """With a `gpu`, that card decodes what it can, and those frames stay on it."""
         self._gpu = gpu
         self.tally = metrics.Tally()
         self.unfinished: SimpleQueue[tuple[str, str]] = SimpleQueue()  # files that got no end, and why
-        self._canvas, self._batch_size, self._keep_pictures = canvas, batch_size, keep_pictures
+        self._canvas, self._batch_size, self._keeps_picture = canvas, batch_size, keeps_picture
         self._queue = FrameQueue(batch_size)
         lock = threading.Lock()
         self._has_items, self._has_room = threading.Condition(lock), threading.Condition(lock)
@@ -119,8 +124,8 @@ class Decoding:
                 width=width,
                 height=height,
             )
-            kept = picture if self._keep_pictures else None
-            item = Item(event, source.live, decoded_at, scale(picture), picture.share_read, kept)
+            kept = picture if self._keeps_picture(source.name) else None
+            item = Item(event, source.live, decoded_at, scale(picture), picture.share_read, kept, source.rules)
             if not source.live:  # a camera's would be mostly the wait for its next frame
                 self.tally.add(metrics.STAGE, "decode", amount=decoded_at - started)
             self.tally.add(metrics.STAGE, "scale", amount=time.monotonic() - decoded_at)
@@ -165,7 +170,7 @@ class Decoding:
             problem = str(error)
         status: Status = "ok" if not problem else "partial" if seq else "failed"
         end = End(source=task.source.name, seq=seq, frames=seq, status=status, error=problem)
-        self._put(Item(end, False, time.monotonic()))
+        self._put(Item(end, False, time.monotonic(), rules=task.source.rules))
 
     def _read_camera(self, task: Task) -> None:
         """Each connection is an epoch, from `source_up` to `source_down`. For a camera, every end means reconnect."""
@@ -192,7 +197,14 @@ class Decoding:
                 if not reported_down:
                     reported_down = True
                     self.tally.add(metrics.SOURCE_UP, name, amount=0)
-                    self._put(Item(SourceDown(source=name, epoch=epoch, error=cause), True, time.monotonic()))
+                    self._put(
+                        Item(
+                            SourceDown(source=name, epoch=epoch, error=cause),
+                            True,
+                            time.monotonic(),
+                            rules=task.source.rules,
+                        )
+                    )
                 if self._stopped.wait(delay * random.uniform(0.5, 1)):
                     return
                 delay = min(2 * delay, _LONGEST_RETRY_SECONDS)

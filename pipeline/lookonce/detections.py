@@ -36,9 +36,15 @@ class BatchDetections:
         rows = slice(sum(self.counts[:start]), sum(self.counts[:stop]))
         return BatchDetections(self.counts[start:stop], self.boxes[rows], self.scores[rows], self.class_ids[rows])
 
+    def above(self, threshold: float) -> "BatchDetections":
+        if (kept := self.scores > threshold).all():
+            return self
+        counts = np.bincount(np.repeat(np.arange(len(self.counts)), self.counts)[kept], minlength=len(self.counts))
+        return BatchDetections(counts.tolist(), self.boxes[kept], self.scores[kept], self.class_ids[kept])
+
     def split(self, labels: Sequence[str]) -> list[Detections]:
         names = [labels[class_id] for class_id in self.class_ids.tolist()]
-        return [Detections(self.boxes[at], self.scores[at], self.class_ids[at], names[at]) for at in self._rows()]
+        return [Detections(self.boxes[at], self.scores[at], self.class_ids[at], names[at]) for at in self.rows()]
 
     def attach(self, events: Sequence[SourceEvent], labels: Sequence[str]) -> None:
         """Give each frame event its detections, rounded to what is worth storing."""
@@ -48,8 +54,9 @@ class BatchDetections:
             for class_id, score, box in zip(*(column.tolist() for column in columns), strict=True)
         ]
         frames = [event for event in events if isinstance(event, Frame)]
-        for frame, rows in zip(frames, self._rows(), strict=True):
+        for frame, rows in zip(frames, self.rows(), strict=True):
             frame.detections = found[rows]
 
-    def _rows(self) -> list[slice]:
+    def rows(self) -> list[slice]:
+        """Each picture's."""
         return [slice(start, stop) for start, stop in pairwise(accumulate(self.counts, initial=0))]

@@ -1,6 +1,7 @@
 """What must be unchanged for a job to resume: its files, its model, and the settings that affect results."""
 
 import hashlib
+import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from lookonce import downloads
 from lookonce.config import ModelConfig
 from lookonce.errors import UnfinishedError, UsageError
 from lookonce.models.model import Model
-from lookonce.sources import Source
+from lookonce.sources import Rules, Source
 from lookonce.urls import without_secrets
 
 
@@ -32,9 +33,15 @@ def file_identities(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
         remote = {source.name: pool.submit(_remote, source.location) for source in files if source.is_remote}
         return {
             source.name: {"fps": source.fps}
+            | _rules(source.rules or Rules())
             | (remote[source.name].result() if source.name in remote else _local(source.location))
             for source in files
         }
+
+
+def _rules(rules: Rules) -> dict[str, Any]:
+    shapes = {"zones": rules.zones, "lines": rules.lines}
+    return {"track": rules.track} | {kind: json.dumps(dict(named), sort_keys=True) for kind, named in shapes.items()}
 
 
 def _local(path: str) -> dict[str, Any]:

@@ -34,6 +34,13 @@ RESTARTS = Series("restarts_total", "counter", "Times that workers were replaced
 BATCH_SIZE = Series("batch_size", "histogram", "Frames in a batch", (), (1, 2, 4, 8, 16, 32, 64, 128))
 STAGE = Series("stage_seconds", "histogram", "Time in a stage, for a frame or a batch", ("stage",), _SECONDS)
 LATENCY = Series("frame_latency_seconds", "histogram", "From decoded to stored", ("source",), _SECONDS)
+OCCUPANCY = Series("zone_occupancy", "gauge", "Objects in a zone, in the latest frame", ("source", "zone", "label"))
+CROSSINGS = Series(
+    "line_crossings_total", "counter", "Tracks that crossed a line", ("source", "line", "label", "direction")
+)
+BACKLOG = Series("group_backlog_events", "gauge", "Events that a consumer group has not acknowledged", ("group",))
+BACKLOG_AGE = Series("group_backlog_seconds", "gauge", "The age of the oldest of those", ("group",))
+LOST = Series("group_lost_events_total", "counter", "Events trimmed before a group acknowledged them", ("group",))
 GPU_BUSY = Series("gpu_busy_seconds_total", "counter", "Time that a GPU has spent on this job's batches", ("gpu",))
 GPU_MEMORY_USED = Series("gpu_memory_used_bytes", "gauge", "A GPU's memory in use, by any process", ("gpu",))
 GPU_MEMORY_TOTAL = Series("gpu_memory_total_bytes", "gauge", "A GPU's memory", ("gpu",))
@@ -69,13 +76,28 @@ class Tally:
             numbers, self._numbers = self._numbers, {}
         return numbers
 
-    def totals(self, series: Series) -> Counter[str]:
-        """A counter's values by its last label."""
+    def totals(self, series: Series, by: int = -1) -> Counter[str]:
+        """A counter's values by one of its labels."""
         totals: Counter[str] = Counter()
         for (name, labels, _), amount in self._numbers.copy().items():
             if name == series.name:
-                totals[labels[-1] if labels else ""] += int(amount)
+                totals[labels[by] if labels else ""] += int(amount)
         return totals
+
+    def observed(self, series: Series) -> dict[str, tuple[float, float]]:
+        """A histogram's sum and count by its first label."""
+        found: dict[str, tuple[float, float]] = {}
+        for (name, labels, bucket), amount in self._numbers.copy().items():
+            if name == series.name:
+                total, count = found.get(labels[0], (0, 0))
+                found[labels[0]] = (total + amount, count) if bucket == _VALUE else (total, count + amount)
+        return found
+
+    def set_all(self, series: Series, values: dict[str, float]) -> None:
+        """A gauge with one label has just these values from now on."""
+        with self._lock:
+            self._numbers = {key: amount for key, amount in self._numbers.items() if key[0] != series.name}
+            self._numbers |= {(series.name, (label,), _VALUE): value for label, value in values.items()}
 
     def collect(self) -> Iterator["Metric"]:
         """prometheus-client's collector protocol."""

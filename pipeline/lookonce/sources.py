@@ -4,12 +4,13 @@ import glob
 import hashlib
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from lookonce.config import NAME_PATTERN, Config
+from lookonce.analytics.shapes import Points
+from lookonce.config import NAME_PATTERN, Config, SourceConfig
 from lookonce.errors import UsageError
 from lookonce.urls import scheme_of, without_secrets
 
@@ -24,12 +25,22 @@ FILE_SCHEMES = ("http", "https")
 FILES = "files"  # what the metrics call all files together, so no camera may have this name
 
 
+@dataclass(frozen=True)
+class Rules:
+    """What is made of a source's detections. Points are fractions of its picture."""
+
+    track: bool = False
+    zones: Mapping[str, Points] = field(default_factory=dict)
+    lines: Mapping[str, Points] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, slots=True)
 class Source:
     name: str
     location: str = field(repr=False)  # an absolute path, or a URL that may hold secrets
     live: bool = False
     fps: float | None = None
+    rules: Rules | None = None
 
     @property
     def is_remote(self) -> bool:
@@ -53,14 +64,16 @@ def resolve_sources(config: Config) -> list[Source]:
     """Every source of the job, once each, in the order given. A folder's or glob's files are sorted."""
     if isinstance(config.sources, dict):
         groups = [
-            _expand(name, entry.url, entry.live or config.live, entry.fps or config.fps)
+            (_expand(name, entry.url, entry.live or config.live, entry.fps or config.fps), _rules(entry, config.track))
             for name, entry in config.sources.items()
         ]
     else:
-        groups = [_expand(*_split_name(argument), config.live, config.fps) for argument in config.sources]
+        rules = Rules(track=True) if config.track else None
+        groups = [(_expand(*_split_name(argument), config.live, config.fps), rules) for argument in config.sources]
     sources: dict[str, Source] = {}
-    for group in groups:
+    for group, rules in groups:
         for source in group:
+            source = replace(source, rules=rules) if rules else source
             if sources.setdefault(source.name, source) != source:
                 raise UsageError(f"two sources are named {source.name}; give each its own with NAME=SOURCE")
             if source.live and source.name == FILES:
@@ -68,6 +81,11 @@ def resolve_sources(config: Config) -> list[Source]:
     if not sources:
         raise UsageError("no sources given: name a file, folder, glob or URL, a --config that lists some, or --demo")
     return list(sources.values())
+
+
+def _rules(entry: SourceConfig, track_all: bool) -> Rules | None:
+    track = bool(entry.lines) or (track_all if entry.track is None else entry.track)
+    return Rules(track, entry.zones, entry.lines) if track or entry.zones else None
 
 
 def _split_name(argument: str) -> tuple[str | None, str]:

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 import ray
 
 from lookonce import metrics
-from lookonce.batching import Item
+from lookonce.batching import Item, rules_of
 from lookonce.events import Frame, SourceEvent
 from lookonce.placement import Batch, Canvas
 from lookonce.sources import FILES
 from lookonce.tasks import Task
 from lookonce_workers.inference import Device, Inference
+from lookonce_workers.publisher import Parcel, Receipt
 
 if TYPE_CHECKING:
     from lookonce.config import ModelConfig
     from lookonce.models.model import Model
-    from lookonce_workers.publisher import Receipt
 
 # One batch computes while the next is on its way. More would only make a camera's frames older.
 BATCHES_IN_FLIGHT = 2
@@ -32,7 +32,8 @@ class Report:
     """What has happened since the last one."""
 
     notices: list[SourceEvent] = field(default_factory=list)  # stored events other than frames
-    shares_read: dict[str, float] = field(default_factory=dict)
+    reached: dict[str, tuple[int, float]] = field(default_factory=dict)  # each file's frames, and the share of it
+    pictures: dict[str, bytes] = field(default_factory=dict)
     unfinished: list[tuple[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     numbers: metrics.Numbers = field(default_factory=dict)
@@ -43,13 +44,15 @@ class Report:
 class Decoder:
     def __init__(self, canvas: Canvas, file_threads: int, inference: Any, publisher: Any) -> None:
         from lookonce.decoding import Decoding  # here, so that the supervisor never loads FFmpeg
+        from lookonce.video.previews import Previews
 
         self._inference, self._publisher = inference, publisher
         self._report, self._lock = Report(), threading.Lock()
         self._free_slots = threading.Semaphore(BATCHES_IN_FLIGHT)
         self._in_flight: SimpleQueue[tuple[list[Item], Callable[[], Receipt]] | None] = SimpleQueue()
         self._stopping = False
-        self._create = partial(Decoding, canvas, file_threads=file_threads)
+        self._previews = Previews()
+        self._create = partial(Decoding, canvas, file_threads=file_threads, keeps_picture=self._previews.wants)
 
     def start(self, device: Device) -> Device:
         self._decoding = self._create(device.batch_size, gpu=device.decoding_gpu)
@@ -57,7 +60,7 @@ class Decoder:
             threading.Thread(target=self._guarded, args=(work,), daemon=True).start()
         return device
 
-    def exchange(self, tasks: list[Task], stop: bool) -> Report:
+    def exchange(self, tasks: list[Task], stop: bool, watched: list[str]) -> Report:
         self._decoding.add(tasks)
         if stop and not self._stopping:
             self._decoding.stop()
@@ -65,6 +68,7 @@ class Decoder:
         with self._lock:
             report, self._report = self._report, Report()
             report.numbers = self._decoding.tally.drain()
+        report.pictures = self._previews.exchange(watched)
         while not self._decoding.unfinished.empty():
             report.unfinished.append(self._decoding.unfinished.get())
         return report
@@ -77,12 +81,14 @@ class Decoder:
             if not items:
                 self._free_slots.release()
                 continue
-            self._in_flight.put((items, self._dispatch([item.event for item in items], batch)))
+            shown = [at for at, item in enumerate(items) if item.picture]
+            parcel = Parcel([item.event for item in items], rules_of(items), shown)
+            self._in_flight.put((items, self._dispatch(parcel, batch)))
         self._in_flight.put(None)
 
-    def _dispatch(self, events: list[SourceEvent], batch: Batch) -> Callable[[], "Receipt"]:
+    def _dispatch(self, parcel: Parcel, batch: Batch) -> Callable[[], Receipt]:
         """Send a batch on its way. The functions returned are called in order, and each waits until it is stored."""
-        receipt = self._publisher.publish.remote(events, self._inference.detect.remote(batch))
+        receipt = self._publisher.publish.remote(parcel, self._inference.detect.remote(batch))
         return lambda: ray.get(receipt)
 
     def _collect(self) -> None:
@@ -95,6 +101,10 @@ class Decoder:
                 self._report.warnings += receipt.warnings
                 for item in items:
                     self._note_stored(item)
+            for item, frame in zip((item for item in items if item.picture), receipt.shown, strict=True):
+                assert item.picture
+                assert isinstance(frame, Frame)
+                self._previews.offer(frame, item.picture, item.rules)
         with self._lock:
             self._report.drained = True
 
@@ -109,7 +119,7 @@ class Decoder:
             metrics.LATENCY, source if item.live else FILES, amount=time.monotonic() - item.queued_at
         )
         if not item.live:
-            self._report.shares_read[source] = item.share_read
+            self._report.reached[source] = item.event.seq + 1, item.share_read
 
     def _guarded(self, work: Callable[[], None]) -> None:
         try:
@@ -128,9 +138,9 @@ class GpuDecoder(Decoder):
     def start_when_ready(self) -> Device:
         return self.start(self._inference.ready())
 
-    def _dispatch(self, events: list[SourceEvent], batch: Batch) -> Callable[[], "Receipt"]:
+    def _dispatch(self, parcel: Parcel, batch: Batch) -> Callable[[], Receipt]:
         inferred = self._inference.submit(batch)
-        return lambda: ray.get(self._publisher.publish.remote(events, inferred.result()))
+        return lambda: ray.get(self._publisher.publish.remote(parcel, inferred.result()))
 
 
 def root_cause(error: BaseException) -> BaseException:

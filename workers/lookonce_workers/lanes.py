@@ -111,11 +111,11 @@ class Lane:
         self._publisher = station.slot.start(Publisher, *self._publisher_arguments)
         self._decoder, self.pending = station.start_decoder(self._publisher)
 
-    def send(self, tasks: list[Task], stop: bool) -> None:
+    def send(self, tasks: list[Task], stop: bool, watched: list[str]) -> None:
         """Pass the tasks on and ask for a report, or keep them until the last call is answered."""
         self._unsent += tasks
         if not self.pending:
-            self.pending, self._unsent = self._decoder.exchange.remote([] if stop else self._unsent, stop), []
+            self.pending, self._unsent = self._decoder.exchange.remote([] if stop else self._unsent, stop, watched), []
 
     def answer(self) -> Report:
         """The reply to the pending call, which must have arrived. Raises what the call raised."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
 
 from lookonce import metrics
+from lookonce.analytics.analyst import with_weak_boxes
 from lookonce.config import Config
 from lookonce.errors import UsageError
 from lookonce.identity import file_identities, settings_identity
@@ -20,6 +21,7 @@ from lookonce_workers.cluster import ray_session
 from lookonce_workers.signals import StopRequest
 from lookonce_workers.summary import Status, Summary
 from lookonce_workers.web import Health, serve
+from lookonce_workers.web.board import Board
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +37,12 @@ def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
     settings, files = settings_identity(model, config.model), file_identities(sources)
     cameras = len(sources) - len(files)
     name = config.job or ("main" if cameras else f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    model, threshold = with_weak_boxes(model, config.model, sources)
     tally, health = metrics.Tally(), Health()
+    board = Board(name, [source.name for source in sources if source.live], tally)
 
     with ExitStack() as stack:
-        metrics_url = stack.enter_context(serve(config.metrics, tally, health))
+        address = stack.enter_context(serve(config.metrics, tally, health, board))
         server = stack.enter_context(connect(config.redis.url))
         job = Job(server.client, name)
 
@@ -49,7 +53,8 @@ def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
         lease = stack.enter_context(Lease(job, on_taken=register))
         stack.callback(_forget_if_empty, job)
         stop = stack.enter_context(StopRequest())
-        log.info("Job %s writes to Redis at %s; metrics are at %s", name, server.address, metrics_url)
+        log.info("Job %s writes to Redis at %s", name, server.address)
+        log.info("Watch it at %s; metrics are at %s/metrics", address, address)
         earlier = job.progress()
         earlier_frames = sum(stored.frames for source, stored in earlier.items() if source in files)
         for source, stored in earlier.items():
@@ -63,8 +68,10 @@ def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
                 from lookonce_workers.lanes import start_lanes  # these import Ray, which the session must do first
                 from lookonce_workers.supervisor import Supervisor
 
-                supervisor = Supervisor(job, lease, sources, config.redis.retain, tally, health, stop)
-                lanes = start_lanes(model, config.model, tasks, (server.url, name, lease.token, model.labels))
+                supervisor = Supervisor(job, lease, sources, config.redis, tally, health, board, stop)
+                lanes = start_lanes(
+                    model, config.model, tasks, (server.url, name, lease.token, model.labels, threshold)
+                )
                 del model  # the object store has its own copy
                 try:
                     supervisor.run(lanes, check_ray, on_progress)

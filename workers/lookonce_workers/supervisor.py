@@ -13,13 +13,14 @@ from typing import Literal
 import ray
 
 from lookonce import metrics
+from lookonce.config import RedisConfig
 from lookonce.errors import LookonceError, UnfinishedError
 from lookonce.events import End
 from lookonce.sources import FILES, Source
 from lookonce.streams.connection import RedisError
 from lookonce.streams.job import Job
 from lookonce.streams.lease import Lease
-from lookonce.streams.retention import Retention
+from lookonce.streams.retention import Retention, backlogs
 from lookonce.streams.writer import GapError
 from lookonce.tasks import Dealer
 from lookonce_workers.decoder import Report, root_cause
@@ -27,6 +28,7 @@ from lookonce_workers.lanes import Lane
 from lookonce_workers.signals import StopRequest
 from lookonce_workers.summary import Status, log_notice
 from lookonce_workers.web import Health
+from lookonce_workers.web.board import Board
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ TICK_SECONDS = 0.1
 START_SECONDS = 300.0
 DRAIN_SECONDS = 20.0
 REDIS_PATIENCE_SECONDS = 120.0  # for files; cameras wait for ever
-UPKEEP_SECONDS = 5.0
+UPKEEP_SECONDS = 2.0
 FRUITLESS_RESTARTS = 5
 
 _Culprit = Literal["decoder", "Redis", "any worker"]
@@ -46,15 +48,16 @@ class Supervisor:
         job: Job,
         lease: Lease,
         sources: list[Source],
-        retain_seconds: float,
+        redis: RedisConfig,
         tally: metrics.Tally,
         health: Health,
+        board: Board,
         stop: StopRequest,
     ) -> None:
         self.unfinished: dict[str, str] = {}  # files that could not be read this time, and why
         self._reading_since: float | None = None
         self._job, self._lease, self._sources = job, lease, sources
-        self._tally, self._health, self._stop = tally, health, stop
+        self._tally, self._health, self._board, self._stop = tally, health, board, stop
         self._files = sum(not source.live for source in sources)
         self._cameras = len(sources) - self._files
         self._dealer = Dealer()
@@ -63,7 +66,7 @@ class Supervisor:
         self._broken: dict[Lane, _Culprit] = {}  # lanes that wait to be replaced
         self._fruitless_restarts = 0
         self._next_upkeep = 0.0
-        self._retention = Retention(job, retain_seconds)
+        self._retention = Retention(job, redis.retain, redis.limit_seconds)
 
     @property
     def seconds(self) -> float:
@@ -87,23 +90,29 @@ class Supervisor:
             self._check_lease()
             # Lanes that are still starting get their share too, or the first one up would take everything.
             sound = [lane for lane in lanes if lane not in self._broken]
+            watched = self._board.watched()
             for lane, tasks in zip(sound, self._dealer.deal([lane.hand for lane in sound]), strict=True):
-                lane.send(tasks, self._stop.requested)
+                lane.send(tasks, self._stop.requested, watched)
             self._gather(lanes)
             if not self._reading_since and tick > started + START_SECONDS:
                 raise UnfinishedError(f"Ray did not start the workers within {START_SECONDS:.0f} s")
 
             with suppress(RedisError):  # the lease reports an outage, and the next tick tries again
                 self._replace_broken()
-                if self._cameras:
-                    self._look_after_redis()
-                elif not self._files_left and not self._broken and not self._find_work(self._sources):
+                self._look_after_redis()
+                if (
+                    not self._cameras
+                    and not self._files_left
+                    and not self._broken
+                    and not self._find_work(self._sources)
+                ):
                     return
             self._health.beat(
                 ready=all(lane.device for lane in lanes) and not self._lease.trouble and not self._stop.requested
             )
             if self._reading_since:
-                on_progress(self._status())
+                self._board.status = self._status()
+                on_progress(self._board.status)
             time.sleep(max(0.0, tick + TICK_SECONDS - time.monotonic()))
 
     def _done_draining(self, lanes: list[Lane]) -> bool:
@@ -137,7 +146,8 @@ class Supervisor:
             self._reading_since = time.monotonic()
             log.info("Running on %s", lane.device.hardware)
         self._tally.merge(report.numbers)
-        self._shares_read |= {name: share for name, share in report.shares_read.items() if name in lane.hand.files}
+        self._shares_read |= {name: share for name, (_, share) in report.reached.items() if name in lane.hand.files}
+        self._board.update(report.reached, report.notices, report.pictures)
         for warning in report.warnings:
             log.warning("%s", warning)
         for notice in report.notices:
@@ -145,6 +155,7 @@ class Supervisor:
         for name, cause in report.unfinished:
             log.warning("%s is unfinished: %s", name, cause)
             self.unfinished[name] = cause
+            self._board.mark_unfinished(name, cause)
         ended = [notice.source for notice in report.notices if isinstance(notice, End)]
         for name in ended + [name for name, _ in report.unfinished]:
             lane.hand.finish(name)
@@ -184,9 +195,17 @@ class Supervisor:
             lane.restart(inference_too=culprit == "any worker")
 
     def _look_after_redis(self) -> None:
-        if time.monotonic() > self._next_upkeep:
-            self._next_upkeep = time.monotonic() + UPKEEP_SECONDS
-            self._retention.trim()
+        if time.monotonic() < self._next_upkeep:
+            return
+        self._next_upkeep = time.monotonic() + UPKEEP_SECONDS
+        behind = backlogs(self._job)
+        self._tally.set_all(metrics.BACKLOG, {group: backlog.events for group, backlog in behind.items()})
+        self._tally.set_all(metrics.BACKLOG_AGE, {group: backlog.seconds for group, backlog in behind.items()})
+        if self._cameras:
+            for group, count in self._retention.trim(behind).items():
+                if not self._tally.totals(metrics.LOST)[group]:
+                    log.warning("Group %s is further behind than the retention's limit, and is losing events", group)
+                self._tally.add(metrics.LOST, group, amount=count)
             if not self._files_left and not self._broken:
                 self._find_work([source for source in self._sources if not source.live])
 

@@ -25,6 +25,7 @@ class Progress(msgspec.Struct, omit_defaults=True):
     seq: int  # of its next event
     status: Status | None = None  # set once a file has ended
     error: str | None = None
+    memory: bytes | None = None  # of the tracker, while a tracked file is unfinished
 
     @property
     def frames(self) -> int:
@@ -50,6 +51,11 @@ class Job:
     def all(cls, client: Client) -> list[tuple["Job", float]]:
         """Each with the Unix time of its last start, oldest first."""
         return [(cls(client, name.decode()), at) for name, at in client.zrange(_INDEX, 0, -1, withscores=True)]
+
+    @staticmethod
+    def lost_field(group: str) -> str:
+        """In `info`: how many events the group has lost to trimming, and has not been told of."""
+        return f"lost:{group}"
 
     def state(self) -> str:
         return "running" if self.client.exists(self.lease_key) else "ended" if self.has_ended() else "unfinished"

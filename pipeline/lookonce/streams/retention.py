@@ -1,38 +1,100 @@
-"""Dropping cameras' old events."""
+"""Dropping cameras' old events, and how far behind each consumer group is."""
 
+from collections import Counter
+from typing import NamedTuple
+
+from lookonce.streams.cursors import id_parts
 from lookonce.streams.job import Job
 
-_STEP = 5000
-# Trimming can only cut off a stream's start, where a file's events may be. Returns the last id that it looked at.
-_DELETE_CAMERA_EVENTS = """
-local entries = redis.call('XRANGE', KEYS[1], ARGV[1], ARGV[2], 'COUNT', ARGV[3])
-for _, entry in ipairs(entries) do
-  if redis.call('HEXISTS', KEYS[2], entry[2][2]) == 0 then redis.call('XDEL', KEYS[1], entry[1]) end
+_STEP = 2000
+_STEPS_AT_ONCE = 50  # so that a long backlog doesn't hold the supervisor up
+_MOST_COUNTED = 100_000
+
+_BEFORE = """
+local function before(a, b)
+  local a_ms, a_seq = string.match(a, '(%d+)-(%d+)')
+  local b_ms, b_seq = string.match(b, '(%d+)-(%d+)')
+  return tonumber(a_ms) < tonumber(b_ms) or (a_ms == b_ms and tonumber(a_seq) < tonumber(b_seq))
 end
-return #entries > 0 and entries[#entries][1]
 """
+# Keys: events, files, info. Arguments: the first and last id to look at, how many, and the prefix of a loss's field.
+# Returns the last id that it looked at, then each group that lost events, with their number.
+_TRIM = f"""{_BEFORE}
+local entries = redis.call('XRANGE', KEYS[1], ARGV[1], ARGV[2], 'COUNT', ARGV[3])
+if #entries == 0 then return {{}} end
+local ids, reply = {{}}, {{entries[#entries][1]}}
+local has_files = redis.call('EXISTS', KEYS[2]) == 1
+for _, entry in ipairs(entries) do
+  if not has_files or redis.call('HEXISTS', KEYS[2], entry[2][2]) == 0 then ids[#ids + 1] = entry[1] end
+end
+if #ids == 0 then return reply end
+local last = ids[#ids]
+-- Deleting comes first, since Redis refuses a script whose first write needs memory that it hasn't got.
+if has_files then redis.call('XDEL', KEYS[1], unpack(ids))
+else redis.call('XTRIM', KEYS[1], 'MAXLEN', math.max(0, redis.call('XLEN', KEYS[1]) - #ids)) end
+redis.call('HSET', KEYS[3], 'trimmed', last)
+for _, group in ipairs(redis.call('XINFO', 'GROUPS', KEYS[1])) do
+  local name, pending, delivered = group[2], group[6], group[8]
+  local lost = pending > 0 and redis.call('XACK', KEYS[1], name, unpack(ids)) or 0
+  if before(delivered, last) then
+    for _, id in ipairs(ids) do if before(delivered, id) then lost = lost + 1 end end
+    redis.call('XGROUP', 'SETID', KEYS[1], name, delivered) -- so that Redis stops trusting its count of entries read
+  end
+  if lost > 0 then
+    redis.call('HINCRBY', KEYS[3], ARGV[4] .. name, lost)
+    reply[#reply + 1] = {{name, lost}}
+  end
+end
+return reply
+"""
+_COUNT_AFTER = "return #redis.call('XRANGE', KEYS[1], '(' .. ARGV[1], '+', 'COUNT', ARGV[2])"
+
+
+class Backlog(NamedTuple):
+    events: int  # not yet acknowledged
+    seconds: float  # the age of the oldest of those
+    needed_from_ms: int | None  # and its time by Redis's clock
+
+
+def backlogs(job: Job) -> dict[str, Backlog]:
+    client, events = job.client, job.events_key
+    found = {}
+    for group in client.xinfo_groups(events) if client.exists(events) else ():
+        delivered = group["last-delivered-id"]
+        steps = client.pipeline().xpending(events, group["name"]).xrange(events, b"(" + delivered, count=1)
+        pending, following, first, length, now = steps.xrange(events, count=1).xlen(events).time().execute()
+        if not following:
+            unread = 0
+        elif following == first:
+            unread = length
+        elif (unread := group.get("lag")) is None:  # Redis can't tell once entries are deleted, or before 7.0
+            unread = client.eval(_COUNT_AFTER, 1, events, delivered, _MOST_COUNTED)
+        oldest = pending["min"] or (following[0][0] if following else None)
+        name = group["name"].decode(errors="backslashreplace")
+        oldest_ms = oldest and id_parts(oldest)[0]
+        seconds = max(0.0, now[0] + now[1] / 1e6 - oldest_ms / 1000) if oldest_ms else 0.0
+        found[name] = Backlog(pending["pending"] + unread, seconds, oldest_ms)
+    return found
 
 
 class Retention:
-    def __init__(self, job: Job, seconds: float) -> None:
-        self._job, self._seconds = job, seconds
-        self._start = b"-"
+    """Cameras' events go after `seconds` if every group has acknowledged them, and after `limit_seconds` regardless."""
 
-    def trim(self) -> None:
-        """Drop the cameras' events that are old enough and that every consumer group has acknowledged."""
-        client, events, files = self._job.client, self._job.events_key, self._job.files_key
-        if not client.exists(events):
-            return
-        needed_from = [int((client.time()[0] - self._seconds) * 1000)]
-        for group in client.xinfo_groups(events):
-            unacknowledged = client.xpending(events, group["name"])["min"]
-            needed_from.append(int((unacknowledged or group["last-delivered-id"]).partition(b"-")[0]))
-        keep_from = max(1, min(needed_from))
-        if not client.exists(files):
-            client.xtrim(events, minid=keep_from, approximate=False)
-            return
-        for _ in range(20):  # so that a long backlog doesn't hold the supervisor up
-            last = client.eval(_DELETE_CAMERA_EVENTS, 2, events, files, self._start, keep_from - 1, _STEP)
-            if not last:
+    def __init__(self, job: Job, seconds: float, limit_seconds: float) -> None:
+        self._job, self._seconds, self._limit_seconds = job, seconds, limit_seconds
+        self._start = b"-"  # files' events stay, so there is no use looking at those again
+
+    def trim(self, behind: dict[str, Backlog]) -> Counter[str]:
+        """Returns how many events each group has lost by it."""
+        job, lost = self._job, Counter[str]()
+        now = job.client.time()[0]
+        needed_from = [backlog.needed_from_ms for backlog in behind.values() if backlog.needed_from_ms]
+        keep_from = max(min([(now - self._seconds) * 1000, *needed_from]), (now - self._limit_seconds) * 1000, 1)
+        for _ in range(_STEPS_AT_ONCE):
+            arguments = self._start, int(keep_from) - 1, _STEP, job.lost_field("")
+            reply = job.client.eval(_TRIM, 3, job.events_key, job.files_key, job.info_key, *arguments)
+            if not reply:
                 break
-            self._start = b"(" + last
+            self._start = b"(" + reply[0]
+            lost.update({name.decode(errors="backslashreplace"): count for name, count in reply[1:]})
+        return lost

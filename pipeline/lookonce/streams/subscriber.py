@@ -1,182 +1,167 @@
 """Following a job's events, alone or as a member of a consumer group."""
 
 import logging
-import secrets
 import time
-from collections import deque
-from collections.abc import Collection, Generator
-from contextlib import closing, suppress
-from typing import Any
+from collections.abc import AsyncGenerator, Collection, Generator, Iterator
+from contextlib import ExitStack, closing, suppress
+from datetime import datetime, timedelta
+from typing import TypedDict, Unpack
 
-from redis.exceptions import RedisError, ResponseError
-
-from lookonce.events import Event, Frame, JobEnd, decode
-from lookonce.streams.connection import OUTAGES, connect
+from lookonce.config import seconds_of
+from lookonce.errors import UsageError
+from lookonce.events import Event, Frame, JobEnd, Trimmed, decode
+from lookonce.streams import cursors
+from lookonce.streams.connection import OUTAGES, RedisError, connect
 from lookonce.streams.job import Job
 
 log = logging.getLogger(__name__)
 
-_COUNT = 500
-_BLOCK_MS = 500
-_REPORT_SECONDS = 0.5
-_TAKE_OVER_MS = 30_000  # a member that has been silent this long is taken for dead
+_BLOCK_SECONDS = 0.5
 
-_Entry = tuple[bytes, dict[bytes, bytes]]
+Moment = datetime | timedelta | float | str
 
 
-def subscribe(
-    url: str | None = None,
-    *,
-    job: str | None = None,
-    group: str | None = None,
-    from_start: bool = False,
-    until_end: bool = False,
-    sources: Collection[str] = (),
-    labels: Collection[str] = (),
-) -> Generator[Event, None, None]:
-    """Yield a job's events as they come. With no URL, from the private server; with no job, the latest one's.
+class Options(TypedDict, total=False):
+    job: str | None
+    group: str | None
+    from_start: bool
+    since: Moment | None
+    until_end: bool
+    sources: Collection[str]
+    labels: Collection[str]
+
+
+def subscribe(url: str | None = None, **options: Unpack[Options]) -> Generator[Event, None, None]:
+    """Yield a job's events as they come. With no URL, from the private server; with no `job`, the latest one's.
 
     In a `group`, an event is acknowledged only after the next is asked for, so a `break` or an exception
     redelivers it. `labels` leaves out the frames that show none of them.
     """
-    with closing(follow(url, job, group, from_start, until_end, sources, labels)) as entries:
-        for event, _ in entries:
-            yield event
+    with closing(Subscription(url, **options)) as subscription:
+        while subscription.advance():
+            for event, _ in subscription.in_hand():
+                yield event
 
 
-def follow(
-    url: str | None,
-    job_name: str | None,
-    group: str | None,
-    from_start: bool,
-    until_end: bool,
-    sources: Collection[str],
-    labels: Collection[str],
-) -> Generator[tuple[Event, bytes], None, None]:
-    """As `subscribe`, but each event comes with its JSON as stored."""
-    sources, labels = ({names} if isinstance(names, str) else set(names) for names in (sources, labels))
-    with connect(url) as server:
-        job = Job(server.client, job_name) if job_name else Job.latest(server.client)
+async def subscribe_async(url: str | None = None, **options: Unpack[Options]) -> AsyncGenerator[Event, None]:
+    """`subscribe` for `async for`. Waiting for Redis happens on a thread of its own, once for each batch of events."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    subscription, thread = Subscription(url, **options), ThreadPoolExecutor(1)
+    try:
+        while await asyncio.wrap_future(thread.submit(subscription.advance)):
+            for event, _ in subscription.in_hand():
+                yield event
+    finally:
+        closed = thread.submit(subscription.close)  # after any `advance` that a cancellation has left running
+        thread.shutdown(wait=False)
+        await asyncio.shield(asyncio.wrap_future(closed))
+
+
+class Subscription:
+    """Only `advance` and `close` talk to Redis, and neither waits long."""
+
+    def __init__(
+        self,
+        url: str | None,
+        *,
+        job: str | None = None,
+        group: str | None = None,
+        from_start: bool = False,
+        since: Moment | None = None,
+        until_end: bool = False,
+        sources: Collection[str] = (),
+        labels: Collection[str] = (),
+    ) -> None:
+        if from_start and since is not None:
+            raise UsageError("begin either from the start or since a time, not both")
+        self._sources, self._labels = ({names} if isinstance(names, str) else set(names) for names in (sources, labels))
+        self._place = url, job, group, from_start, None if since is None else unix_time(since)
+        self._until_end, self._stack = until_end, ExitStack()
+        self._opened: tuple[Job, cursors.LoneCursor | cursors.GroupCursor] | None = None
+        self._entries: list[cursors.Entry] = []
+        self._handled = 0  # of those
+        self._in_outage = False
+
+    def advance(self) -> bool:
+        """Report what was handled, and fetch more if that was all. False at the job's end, if that is asked for."""
+        try:
+            job, cursor = self._opened or self._open()
+            try:
+                self._report()
+                if not self._entries:
+                    ended = self._until_end and job.has_ended()  # asked first, so nothing comes between it and the read
+                    self._entries = cursor.read(None if ended else int(_BLOCK_SECONDS * 1000))
+                    if ended and not self._entries:
+                        if cursor.settled():
+                            return False
+                        time.sleep(_BLOCK_SECONDS)
+                self._in_outage = False
+            except OUTAGES as error:
+                if not self._in_outage:
+                    log.warning("Redis is unreachable: %s. Waiting for it", str(error).rstrip("."))
+                self._in_outage = True
+                time.sleep(_BLOCK_SECONDS)
+        except RedisError:
+            with self._stack:  # which turns it into one line for the user
+                raise
+        return True
+
+    def in_hand(self) -> Iterator[tuple[Event, bytes]]:
+        """The wanted events that are fetched, each with its JSON, until it is time to `advance` again."""
+        report_at, filtered = time.monotonic() + cursors.REPORT_SECONDS, bool(self._sources or self._labels)
+        for _, fields in self._entries[self._handled :]:
+            stored = fields.get(b"json")  # someone else's entry may have none
+            if stored and (event := decode(stored)) and (not filtered or self._wanted(event)):
+                if type(event) is Trimmed:
+                    log.warning("%s events were trimmed before they were read", event.events or "Some")
+                yield event, stored
+            self._handled += 1
+            if time.monotonic() > report_at:
+                return
+
+    def close(self) -> None:
+        with self._stack, suppress(RedisError):  # then what was handled is delivered again
+            self._report()
+
+    def _open(self) -> tuple[Job, cursors.LoneCursor | cursors.GroupCursor]:
+        url, name, group, from_start, since = self._place
+        client = self._stack.enter_context(connect(url)).client
+        job = Job(client, name) if name else Job.latest(client)
         if not job.exists():
             log.info("Waiting for job %s to start", job.name)
-        with closing(_GroupCursor(job, group) if group else _Cursor(job, from_start)) as cursor:
-            while (entries := _read(job, cursor, until_end)) is not None:
-                for entry_id, fields in entries:
-                    event = decode(fields[b"json"]) if b"json" in fields else None  # someone else's entry
-                    if event and _wanted(event, sources, labels):
-                        yield event, fields[b"json"]
-                    cursor.handled(entry_id)
+        cursor = cursors.GroupCursor(job, group, since) if group else cursors.LoneCursor(job, from_start, since)
+        self._stack.callback(cursor.close)
+        self._opened = job, cursor
+        return self._opened
 
+    def _report(self) -> None:
+        if self._opened and self._entries:
+            handled, held = self._entries[: self._handled], self._entries[self._handled :]
+            self._opened[1].report(handled, held)
+            self._entries, self._handled = held, 0
 
-def _wanted(event: Event, sources: Collection[str], labels: Collection[str]) -> bool:
-    if sources and not isinstance(event, JobEnd) and event.source not in sources:
-        return False
-    return not labels or not isinstance(event, Frame) or any(found.label in labels for found in event.detections)
-
-
-def _read(job: Job, cursor: "_Cursor | _GroupCursor", until_end: bool) -> list[_Entry] | None:
-    """The next entries, waiting out an outage. None once an ended job has no more, if that is asked for."""
-    reported = False
-    while True:
-        try:
-            ended = until_end and job.has_ended()  # asked first, so that nothing can come between it and the read
-            entries = cursor.read(None if ended else _BLOCK_MS)
-        except OUTAGES as error:
-            if not reported:
-                log.warning("Redis is unreachable: %s. Waiting for it", str(error).rstrip("."))
-            reported = True
-            time.sleep(_BLOCK_MS / 1000)
-        else:
-            return None if ended and not entries and cursor.settled() else entries
-
-
-def _entries(reply: Any) -> list[_Entry]:
-    return list(reply[0][1]) if reply else []
-
-
-class _Cursor:
-    def __init__(self, job: Job, from_start: bool) -> None:
-        self._job = job
-        newest = [] if from_start else job.client.xrevrange(job.events_key, count=1)
-        self._last = newest[0][0] if newest else b"0"
-
-    def read(self, block_ms: int | None) -> list[_Entry]:
-        return _entries(self._job.client.xread({self._job.events_key: self._last}, _COUNT, block_ms))
-
-    def handled(self, entry_id: bytes) -> None:
-        self._last = entry_id
-
-    def settled(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        pass
-
-
-class _GroupCursor:
-    def __init__(self, job: Job, group: str) -> None:
-        self._client, self._place, self._member = job.client, (job.events_key, group), secrets.token_hex(8)
-        self._handled: list[bytes] = []
-        self._claim_from = b"0-0"
-        self._held: deque[bytes] = deque()
-        self._last_count, self._fetched_at, self._reported_at = 1, 0.0, 0.0
-
-    def read(self, block_ms: int | None) -> list[_Entry]:
-        """Takes more while it gets through them quickly, so that a slow member leaves the rest to the others."""
-        quick = time.monotonic() - self._fetched_at < _REPORT_SECONDS
-        entries = self._fetch(min(_COUNT, 2 * self._last_count) if quick else max(1, self._last_count // 4), block_ms)
-        self._last_count = max(1, len(entries))
-        self._held = deque(entry_id for entry_id, _ in entries)
-        self._fetched_at = self._reported_at = time.monotonic()
-        return entries
-
-    def _fetch(self, count: int, block_ms: int | None) -> list[_Entry]:
-        key, group = self._place
-        try:
-            self._acknowledge()
-            self._claim_from, entries, *_ = self._client.xautoclaim(
-                key, group, self._member, _TAKE_OVER_MS, self._claim_from, count
-            )
-            if entries or self._claim_from != b"0-0":
-                return [entry for entry in entries if entry[1]]
-            return _entries(self._client.xreadgroup(group, self._member, {key: ">"}, count, block_ms))
-        except ResponseError as error:
-            if not str(error).startswith(("NOGROUP", "UNBLOCKED")):
-                raise
-        try:
-            self._client.xgroup_create(key, group, id="0", mkstream=True)
-        except ResponseError as error:
-            if not str(error).startswith("BUSYGROUP"):
-                raise
-        return self._fetch(count, block_ms)
-
-    def handled(self, entry_id: bytes) -> None:
-        self._handled.append(self._held.popleft())
-        if self._held and time.monotonic() - self._reported_at > _REPORT_SECONDS:
-            self._reported_at = time.monotonic()
-            with suppress(RedisError):  # the next read deals with it
-                self._acknowledge()
-                self._client.xclaim(*self._place, self._member, 0, list(self._held), justid=True)  # still alive
-
-    def settled(self) -> bool:
-        """Whether no member, dead or alive, still holds an event."""
-        if self._client.xpending(*self._place)["pending"]:
-            time.sleep(_BLOCK_MS / 1000)
+    def _wanted(self, event: Event) -> bool:
+        if isinstance(event, JobEnd | Trimmed):
+            return True
+        if self._sources and event.source not in self._sources:
             return False
+        if self._labels and isinstance(event, Frame):
+            return any(found.label in self._labels for found in event.detections)
         return True
 
-    def close(self) -> None:
-        """Hand what was fetched but not handled to the next member at once, by making it look long abandoned."""
-        with suppress(RedisError):  # then it is taken over in the ordinary way
-            self._acknowledge()
-            held = self._client.xpending_range(*self._place, "-", "+", 2 * _COUNT, self._member)
-            if held:
-                ids = [entry["message_id"] for entry in held]
-                self._client.xclaim(*self._place, self._member, 0, ids, idle=_TAKE_OVER_MS, justid=True)
-            else:
-                self._client.xgroup_delconsumer(*self._place, self._member)
 
-    def _acknowledge(self) -> None:
-        if self._handled:
-            self._client.xack(*self._place, *self._handled)
-            self._handled = []
+def unix_time(moment: Moment) -> float:
+    """A time with no zone is local. A duration, such as `15m`, is that long ago."""
+    if isinstance(moment, str):
+        try:
+            moment = timedelta(seconds=seconds_of(moment)) if moment[-1:] in "smhd" else datetime.fromisoformat(moment)
+        except (ValueError, OverflowError):
+            raise UsageError(f"{moment!r} is no time such as 2027-01-31T09:00, and no duration such as 15m") from None
+    if isinstance(moment, timedelta):
+        return time.time() - moment.total_seconds()
+    seconds = moment.timestamp() if isinstance(moment, datetime) else moment
+    if not -1e11 < seconds < 1e11:
+        raise UsageError(f"since={moment} is no Unix time in seconds")
+    return seconds

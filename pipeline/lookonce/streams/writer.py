@@ -1,7 +1,8 @@
 """The one way that events get into a job's stream."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 from redis.exceptions import OutOfMemoryError, ReadOnlyError, RedisError, ResponseError
@@ -58,7 +59,7 @@ class Writer:
         self._job, self._token = job, lease_token
         self._write, self._end_job = job.client.register_script(_WRITE), job.client.register_script(_END_JOB)
 
-    def write(self, events: Sequence[SourceEvent]) -> None:
+    def write(self, events: Sequence[SourceEvent], memories: Mapping[str, bytes] | None = None) -> None:
         """Store the events with their sources' progress, skipping any that are stored already.
 
         Each source's events must be consecutive and in order. This waits for as long as Redis is away or full.
@@ -69,7 +70,7 @@ class Writer:
             run = list(group)
             if [event.seq for event in run] != list(range(run[0].seq, run[0].seq + len(run))):
                 raise ValueError(f"the events of {source} are not consecutive")
-            progress = Progress(epoch, run[-1].seq + 1)
+            progress = Progress(epoch, run[-1].seq + 1, memory=(memories or {}).get(source))
             if isinstance(run[-1], End):
                 progress.status, progress.error = run[-1].status, run[-1].error
             arguments += [source, epoch, run[0].seq, len(run), encode(progress), *map(encode, run)]
@@ -82,6 +83,16 @@ class Writer:
             except RedisError as error:
                 if not _will_pass(error):
                     raise UnfinishedError(f"Redis refused the events: {error}") from None
+            time.sleep(_RETRY_SECONDS)
+
+    def recall(self, event: SourceEvent) -> bytes | None:
+        """The memory that was stored with the event before this one."""
+        while True:
+            with suppress(*OUTAGES):
+                stored = self._job.progress([event.source]).get(event.source)
+                if not stored or stored.seq != event.seq:
+                    raise GapError(f"the stored events of {event.source} changed while it was resuming")
+                return stored.memory
             time.sleep(_RETRY_SECONDS)
 
     def end_job(self) -> None:

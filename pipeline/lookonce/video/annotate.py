@@ -1,25 +1,23 @@
 """Detections drawn onto the pictures they were found in, saved as video or images."""
 
-import colorsys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
-from functools import cache
 from pathlib import Path
 
 import av
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from lookonce.errors import UnfinishedError, UsageError
-from lookonce.events import Detection, Frame
-from lookonce.sources import IMAGE_SUFFIXES, Source
+from lookonce.events import Frame
+from lookonce.sources import IMAGE_SUFFIXES, Rules, Source
 from lookonce.urls import scheme_of
+from lookonce.video.overlay import Overlay
 from lookonce.video.pictures import Converter, Picture
 
 _VIDEO_CODECS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".ts": "libx264", ".webm": "libvpx-vp9"}
 _TIME_BASE = Fraction(1, 90000)
-_GOLDEN_TURN = 0.618034  # hues this far apart stay distinct for many classes
 
 
 def plan_outputs(out: Path, sources: Sequence[Source]) -> dict[str, Path]:
@@ -65,12 +63,13 @@ class Annotator:
 
     def __init__(self, paths: dict[str, Path]) -> None:
         self._paths, self._converter = paths, Converter()
+        self._overlays: dict[str, Overlay] = {}
         self._videos: dict[str, _VideoFile] = {}
 
-    def add(self, event: Frame, picture: Picture) -> None:
+    def add(self, event: Frame, picture: Picture, rules: Rules | None) -> None:
         path = self._paths[event.source]
         image = Image.fromarray(self._converter.rgb(picture, event.width, event.height))
-        draw(image, event.detections)
+        self._overlays.setdefault(event.source, Overlay(rules)).draw(image, event)
         with self._writing(event.source):
             if path.suffix.lower() in IMAGE_SUFFIXES:
                 image.save(path, quality=92)
@@ -88,6 +87,7 @@ class Annotator:
             raise UnfinishedError(f"cannot write {self._paths[source]}: {error.strerror or error}") from None
 
     def finish(self, source: str) -> None:
+        self._overlays.pop(source, None)
         if video := self._videos.pop(source, None):
             with self._writing(source):
                 video.close()
@@ -95,25 +95,6 @@ class Annotator:
     def close(self) -> None:
         for source in list(self._videos):
             self.finish(source)
-
-
-def draw(image: Image.Image, detections: Sequence[Detection]) -> None:
-    pen = ImageDraw.Draw(image)
-    line = max(2, min(image.size) // 240)
-    font = _font(7 * line)
-    for detection in reversed(detections):  # the best goes on top
-        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(detection.class_id * _GOLDEN_TURN % 1, 0.6, 1))
-        caption = f"{detection.label} {detection.score:.2f}"
-        width, height = font.getlength(caption) + 2 * line, 9 * line
-        left, top = max(0, min(detection.box[0], image.width - width)), max(0, detection.box[1] - height)
-        pen.rectangle(detection.box, outline=colour, width=line)
-        pen.rectangle((left, top, left + width, top + height), fill=colour)
-        pen.text((left + line, top), caption, fill="black", font=font)
-
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
 
 
 class _VideoFile:

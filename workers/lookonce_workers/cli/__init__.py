@@ -63,23 +63,46 @@ def detect(annotate: Path | None, **values: Any) -> int:
 @options.apply(options.CONFIG, *options.STREAM)
 @click.option("--group", metavar="NAME", help="Share the events with this consumer group, and keep its place.")
 @click.option("--from-start", is_flag=True, help="Begin at the oldest event kept, not at the next new one.")
+@click.option("--since", metavar="TIME|DURATION", help="Begin at a time such as 2027-01-31T09:00, or 15m ago.")
 @click.option("--until-end", is_flag=True, help="Exit once the job has ended.")
 @click.option("--source", "only_sources", multiple=True, metavar="NAME", help="Only this source; may be repeated.")
 @click.option("--label", "only_labels", multiple=True, metavar="NAME", help="Only frames with this; may be repeated.")
 def tail(
     group: str | None,
     from_start: bool,
+    since: str | None,
     until_end: bool,
     only_sources: tuple[str, ...],
     only_labels: tuple[str, ...],
     **values: Any,
 ) -> int:
     """Follow a job's events: JSON Lines when piped, readable lines on a terminal."""
-    from lookonce.streams.subscriber import follow
+    from lookonce.streams.subscriber import Subscription
     from lookonce_workers.cli.tail import print_events
 
     config = options.to_config(values)
-    return print_events(follow(config.redis.url, config.job, group, from_start, until_end, only_sources, only_labels))
+    return print_events(
+        Subscription(
+            config.redis.url,
+            job=config.job,
+            group=group,
+            from_start=from_start,
+            since=since,
+            until_end=until_end,
+            sources=only_sources,
+            labels=only_labels,
+        )
+    )
+
+
+@lookonce.command()
+def schema() -> None:
+    """Print the JSON Schema of the events."""
+    import json
+
+    from lookonce.events import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
 
 
 @lookonce.command()

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from lookonce.batching import Item
+from lookonce.analytics.analyst import Analyst, with_weak_boxes
+from lookonce.batching import Item, rules_of
 from lookonce.config import Config
 from lookonce.decoding import Decoding
 from lookonce.events import End, Frame, encode
@@ -24,7 +25,8 @@ log = logging.getLogger(__name__)
 
 def detect_to_stdout(config: Config, annotate: Path | None) -> int:
     sources = resolve_sources(config)
-    model = load_model(config.model)
+    model, threshold = with_weak_boxes(load_model(config.model), config.model, sources)
+    analyst = Analyst(model.labels, threshold)
     annotator = Annotator(plan_outputs(annotate, sources)) if annotate else None
     from lookonce.nvdec import decoding_gpu  # torch takes a second, which a user's mistake needn't wait for
     from lookonce.predictor import Predictor
@@ -33,7 +35,7 @@ def detect_to_stdout(config: Config, annotate: Path | None) -> int:
     del model
     gpu = decoding_gpu(config.model.decoder, predictor.engine.device)
     # One thread for files, so that their events come in the order given.
-    decoding = Decoding(predictor.canvas, predictor.batch_size, 1, keep_pictures=bool(annotator), gpu=gpu)
+    decoding = Decoding(predictor.canvas, predictor.batch_size, 1, keeps_picture=lambda _: bool(annotator), gpu=gpu)
     files = sum(not source.live for source in sources)
     started, frames, files_done, any_bad = time.monotonic(), 0, 0, False
 
@@ -44,7 +46,7 @@ def detect_to_stdout(config: Config, annotate: Path | None) -> int:
                 decoding.stop()
             items, batch = decoding.take(timeout=0.2)
             if items:
-                predictor(batch).attach([item.event for item in items], predictor.labels)
+                analyst.fill([item.event for item in items], predictor(batch), rules_of(items))
                 yield items
 
     with ExitStack() as stack:
@@ -62,7 +64,7 @@ def detect_to_stdout(config: Config, annotate: Path | None) -> int:
                 if isinstance(event, Frame):
                     frames += 1
                     if annotator and item.picture:
-                        annotator.add(event, item.picture)
+                        annotator.add(event, item.picture, item.rules)
                 elif isinstance(event, End):
                     files_done, any_bad = files_done + 1, any_bad or event.status != "ok"
                     if annotator:

@@ -35,6 +35,7 @@ SOURCES = (
     click.option("--demo", is_flag=True, default=None, help="Add the bundled clip of pedestrians to the sources."),
     _setting("--sources-from", "sources_from", "More sources, one a line.", type=Path, metavar="FILE"),
     _setting("--fps", "fps", "Frames to take for each second of video. [default: all]", type=float, metavar="N"),
+    _setting("--track/--no-track", "track", "Give each object an id that follows it from frame to frame."),
     _setting("--live/--no-live", "live", "Treat every source as a camera."),
 )
 _RESIZE = click.Choice(["letterbox", "stretch"])
@@ -108,9 +109,13 @@ STREAM = (
 )
 PIPELINE = (
     _setting("--retain", "redis.retain", "How long a camera's events are kept. [default: 1h]", metavar="DURATION"),
+    _setting(
+        "--retain-limit", "redis.retain_limit", "And for a slow group. [default: 6 times that]", metavar="DURATION"
+    ),
     _setting("--ray-address", "ray.address", "A cluster to join. [default: a private local Ray]", metavar="HOST:PORT"),
     _setting("--metrics-port", "metrics.port", "0 picks a free one. [default: 9464]", type=int, metavar="PORT"),
     _setting("--metrics-host", "metrics.host", "The address to listen on. [default: 127.0.0.1]", metavar="HOST"),
+    _setting("--view-token", "metrics.view_token", "The live view's password. Prefer its variable.", metavar="TOKEN"),
 )
 
 

@@ -1,0 +1,137 @@
+"""A reader's place in a job's stream: its own, or its consumer group's."""
+
+import logging
+import secrets
+import time
+from contextlib import suppress
+from typing import Any
+
+from redis.exceptions import RedisError, ResponseError
+
+from lookonce.events import Trimmed, encode
+from lookonce.streams.job import Job
+
+log = logging.getLogger(__name__)
+
+REPORT_SECONDS = 0.5
+TAKE_OVER_MS = 30_000  # a member that has been silent this long is taken for dead
+_COUNT = 1000
+_NOT_STORED = b""  # the id of a `trimmed` event
+# Two members may both have been told of the same loss.
+_FORGET_LOSS = "if redis.call('HINCRBY', KEYS[1], ARGV[1], ARGV[2]) <= 0 then redis.call('HDEL', KEYS[1], ARGV[1]) end"
+
+Entry = tuple[bytes, dict[bytes, bytes]]
+
+
+def id_parts(entry_id: bytes) -> tuple[int, int]:
+    milliseconds, _, sequence = entry_id.partition(b"-")
+    return int(milliseconds), int(sequence or 0)
+
+
+def _id_before(unix_time: float) -> bytes:
+    return b"%d-%d" % (unix_time * 1000 - 1, 2**64 - 1) if unix_time >= 1 else b"0"
+
+
+def _entries(reply: Any) -> list[Entry]:
+    return reply[0][1] if reply else []
+
+
+def _trimmed(events: int | None) -> Entry:
+    return _NOT_STORED, {b"json": encode(Trimmed(events=events))}
+
+
+class LoneCursor:
+    def __init__(self, job: Job, from_start: bool, since: float | None) -> None:
+        self._job = job
+        newest = [] if from_start or since is not None else job.client.xrevrange(job.events_key, count=1)
+        self._last = _id_before(since) if since is not None else newest[0][0] if newest else b"0"
+        # What was trimmed before now is no loss to a reader who asks only for what is kept.
+        self._known_trim = job.client.hget(job.info_key, "trimmed") if since is None else None
+
+    def read(self, block_ms: int | None) -> list[Entry]:
+        client, place = self._job.client, {self._job.events_key: self._last}
+        reply, trimmed_to = client.pipeline().xread(place, _COUNT).hget(self._job.info_key, "trimmed").execute()
+        entries = _entries(reply)
+        known, self._known_trim = self._known_trim, trimmed_to
+        if trimmed_to and trimmed_to != known and id_parts(trimmed_to) > id_parts(self._last):
+            return [_trimmed(None), *entries]
+        if not entries and block_ms:
+            return _entries(client.xread(place, _COUNT, block_ms))
+        return entries
+
+    def report(self, handled: list[Entry], held: list[Entry]) -> None:
+        self._last = handled[-1][0] or self._last if handled else self._last
+
+    def settled(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        pass
+
+
+class GroupCursor:
+    def __init__(self, job: Job, group: str, since: float | None) -> None:
+        self._job, self._client, self._place = job, job.client, (job.events_key, group)
+        self._member, self._start = secrets.token_hex(8), _id_before(since or 0)
+        self._claim_from, self._lost = b"0-0", 0
+        self._last_count, self._fetched_at = 1, 0.0
+        if not self._create() and since is not None:
+            log.info("Group %s exists, so it carries on from its own place and not from the time given", group)
+
+    def read(self, block_ms: int | None) -> list[Entry]:
+        """Takes more while it gets through them quickly, so that a slow member leaves the rest to the others."""
+        quick = time.monotonic() - self._fetched_at < REPORT_SECONDS
+        count = min(_COUNT, 2 * self._last_count) if quick else max(1, self._last_count // 4)
+        try:
+            entries = self._fetch(count, block_ms)
+        except ResponseError as error:
+            if "NOGROUP" not in str(error) and not str(error).startswith("UNBLOCKED"):
+                raise
+            self._create()  # Redis has lost it
+            return self.read(block_ms)
+        self._last_count, self._fetched_at = max(1, len(entries)), time.monotonic()
+        return entries
+
+    def _fetch(self, count: int, block_ms: int | None) -> list[Entry]:
+        key, group = self._place
+        steps = self._client.pipeline(transaction=False).hget(self._job.info_key, self._job.lost_field(group))
+        steps.xautoclaim(key, group, self._member, TAKE_OVER_MS, self._claim_from, count)
+        lost, (self._claim_from, abandoned, *_) = steps.execute()
+        self._lost = int(lost or 0)
+        entries = [_trimmed(self._lost)] * bool(self._lost) + [entry for entry in abandoned if entry[1]]
+        if entries or self._claim_from != b"0-0":
+            return entries
+        return _entries(self._client.xreadgroup(group, self._member, {key: ">"}, count, block_ms))
+
+    def _create(self) -> bool:
+        try:
+            self._client.xgroup_create(*self._place, id=self._start, mkstream=True)
+        except ResponseError as error:
+            if not str(error).startswith("BUSYGROUP"):
+                raise
+            return False
+        return True
+
+    def report(self, handled: list[Entry], held: list[Entry]) -> None:
+        """Acknowledge what was handled, and show that the rest is in the hands of a member who is alive."""
+        if ids := [entry_id for entry_id, _ in handled if entry_id]:
+            self._client.xack(*self._place, *ids)
+        if handled and not handled[0][0]:
+            self._client.eval(_FORGET_LOSS, 1, self._job.info_key, self._job.lost_field(self._place[1]), -self._lost)
+        if ids := [entry_id for entry_id, _ in held if entry_id]:
+            with suppress(ResponseError):  # the group is gone, which the next read mends
+                self._client.xclaim(*self._place, self._member, 0, ids, justid=True)
+
+    def settled(self) -> bool:
+        """Whether no member, dead or alive, still holds an event."""
+        return not self._client.xpending(*self._place)["pending"]
+
+    def close(self) -> None:
+        """Hand what was fetched but not handled to the next member at once, by making it look long abandoned."""
+        with suppress(RedisError):  # then it is taken over in the ordinary way
+            held = self._client.xpending_range(*self._place, "-", "+", 2 * _COUNT, self._member)
+            if held:
+                ids = [entry["message_id"] for entry in held]
+                self._client.xclaim(*self._place, self._member, 0, ids, idle=TAKE_OVER_MS, justid=True)
+            else:
+                self._client.xgroup_delconsumer(*self._place, self._member)
