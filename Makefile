@@ -6,12 +6,12 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: run test lint bench redis
+.PHONY: run test lint bench redis mediamtx
 
 run: .venv/installed redis
 	$(BIN)/lookonce run --config config.toml $(if $(MODEL),--model "$$MODEL") $(ARGS)
 
-test: lint redis
+test: lint redis mediamtx
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/installed-dev
@@ -20,9 +20,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: .venv/installed-dev redis
+bench: .venv/installed-dev redis mediamtx
 	$(INSTALL) --editable ".[bench]"
-	for name in pipeline engines head inputs subscribers tracking gpu; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in pipeline engines head inputs cameras subscribers tracking gpu; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lookonce needs Python 3.11 or later: set PYTHON")'
@@ -46,5 +46,14 @@ else ifneq ($(shell command -v dnf),)
 	$(SUDO) dnf install --assumeyes redis
 else
 	brew install redis
+endif
+endif
+
+# An RTSP server, without which the tests and the benchmark of cameras' protocols are skipped.
+mediamtx: .venv/installed
+ifeq ($(shell command -v mediamtx || command -v $(BIN)/mediamtx),)
+ifneq ($(CONDA),)
+	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.venv/mediamtx" --override-channels -c conda-forge mediamtx=1.17.1
+	ln -sf ../mediamtx/bin/mediamtx $(BIN)/
 endif
 endif

@@ -1,6 +1,7 @@
 """Real servers on loopback, for the tests to use and to break."""
 
 import io
+import signal
 import socket
 import subprocess
 import threading
@@ -51,6 +52,14 @@ class RedisServer:
                 return self.client.ping()
 
         wait_until(answers)
+
+    @contextmanager
+    def frozen(self):
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def kill(self):
         self._process.kill()

@@ -78,6 +78,7 @@ def test_a_flickering_label_keeps_its_track_but_a_rider_does_not_take_the_bicycl
     tracker, rider, bicycle = Tracker(), (100, 0, 180, 200), (80, 80, 200, 240)
     assert ids(tracker, 0, [bicycle], [1]) == ids(tracker, 0.1, [bicycle], [13]) == [1]
     assert ids(tracker, 0.2, [rider], [14]) == [2]
+    assert ids(tracker, 0.3, [np.add(bicycle, (60, 0, 60, 0))], [13]) == [1]  # held to its latest label, not its first
 
 
 @given(st.integers(0, 1000), st.integers(1, 48))

@@ -37,7 +37,7 @@ def test_paths_are_relative_to_the_file_and_secrets_come_from_the_environment(tm
     assert (config.model.name, config.model.labels, config.redis.retain) == (str(folder / "m.weights"), "voc", 120)
     assert [(source.name, source.location, source.fps) for source in resolve_sources(config)] == [
         ("all/a.mp4", str(folder / "a.mp4"), 2),
-        ("gate", 'rtsp://me:se"cret@cam.example/', None),
+        ("gate", "rtsp://me:se%22cret@cam.example/", None),
     ]
     assert "cret" not in repr(config)
 

@@ -1,8 +1,10 @@
 import os
+from urllib.parse import unquote, urlsplit
 
 import pytest
 
 from lookonce import Config
+from lookonce.config_file import load_config
 from lookonce.errors import UsageError
 from lookonce.sources import resolve_sources
 from lookonce.urls import without_secrets
@@ -63,7 +65,7 @@ def test_a_camera_is_named_by_its_host_and_keeps_its_name_when_its_password_chan
         (["empty"], "empty holds no video"),
         (["x=a/x.mp4", "x=b/x.mp4"], "two sources are named x"),
         (["ftp://host.example/a.mp4"], "ftp:// is not supported"),
-        (["rtsp://me:sec/ret@cam.example/"], "write / \\? # as"),
+        (["rtsp://me:secret@cam.example:port/"], "no valid host and port"),
         (["rtsp:/me:secret@cam.example/"], "does not exist"),
     ],
 )
@@ -76,3 +78,35 @@ def test_refusals(given, message):
 @pytest.mark.parametrize("password", ["plain", "a@b", "a/b", "a?b", "a#b", "a:b", "a%40b"])
 def test_no_password_survives(password):
     assert without_secrets(f"redis://me:{password}@host:1/0?password=x") == "redis://host:1/0"
+
+
+@pytest.mark.parametrize(
+    ("typed", "password"),
+    [
+        ("plain", "plain"),
+        ("already%40escaped", "already@escaped"),
+        ("100%", "100%"),
+        *((password, password) for password in ["a@b", "a:b", "a/b", "a#b", "a?b", "12#4", "[a] b", "@:/#?%41"]),
+    ],
+)
+def test_a_password_may_be_typed_as_it_is(typed, password):
+    (source,) = resolve_sources(Config(sources=[f"rtsp://me:{typed}@cam.example:554/live?channel=1"]))
+    parts = urlsplit(source.location)
+    assert (parts.username, unquote(parts.password), parts.hostname) == ("me", password, "cam.example")
+    assert source.name == resolve_sources(Config(sources=["rtsp://cam.example:554/live?channel=1"]))[0].name
+
+
+@pytest.mark.parametrize(
+    "url", ["rtsp://me:12/hunter2@cam/", "rtsp://me:a@b/hunter2@cam/", "rtsp://me:hunter2@cam/?a=b@c"]
+)
+def test_an_ambiguous_password_is_refused_and_not_shown(url):
+    with pytest.raises(UsageError, match="may or may not end a password") as refusal:
+        resolve_sources(Config(sources=[url]))
+    assert "hunter2" not in f"{refusal.value} {without_secrets(url)}"
+
+
+def test_a_variable_in_a_password_is_taken_literally(tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "12/%41@b")
+    monkeypatch.setenv("PLACE", "cam:554/a")
+    (tmp_path / "job.toml").write_text('[sources.a]\nurl = "rtsp://me:${SECRET}@${PLACE}"')
+    assert resolve_sources(load_config(tmp_path / "job.toml"))[0].location == "rtsp://me:12%2F%2541%40b@cam:554/a"

@@ -17,6 +17,7 @@ import lookonce
 from lookonce.events import Trimmed
 from lookonce.streams import cursors
 from lookonce.streams.retention import Retention, backlogs
+from lookonce.streams.subscriber import Subscription
 from tests import commands
 from tests.test_streams import frames, stored
 
@@ -185,11 +186,25 @@ def test_a_lone_reader_is_told_only_of_events_that_it_missed(redis_server, job, 
     assert "Some events were trimmed" in result.stderr
 
 
-def test_trimming_works_on_a_full_redis(job, writer):
+def test_a_full_redis_can_be_read_drained_and_trimmed(redis_server, job, writer):
     writer.write(frames(range(10), epoch=1))
+    writer.end_job()
+    job.client.xgroup_create(job.events_key, "g", id="0")
     job.client.config_set("maxmemory", 1)
+    for options in ({"from_start": True}, {"group": "g"}):
+        assert len(list(lookonce.subscribe(redis_server.url, until_end=True, **options))) == 11
     trim(job, -5)
     assert stored(job) == []
+
+
+def test_an_entry_that_is_no_event_is_skipped_and_a_missing_job_is_not_made(redis_server, job, writer):
+    for content in ("hello", "[1]", '{"type": "frame"}', '{"type": []}', b"\xff"):
+        job.client.xadd(job.events_key, {"json": content})
+    writer.end_job()
+    assert [event.type for event in lookonce.subscribe(redis_server.url, group="g", until_end=True)] == ["job_end"]
+    with closing(Subscription(redis_server.url, job="typo", group="g")) as subscription:
+        assert subscription.advance()
+    assert job.client.keys("*typo*") == []
 
 
 def test_the_asyncio_twin_leaves_the_loop_free_and_redelivers_after_a_cancellation(redis_server, job, writer):

@@ -53,9 +53,7 @@ def test_detect_tracks_counts_and_draws_and_its_events_fit_the_schema(model, cli
     assert on_line[0] > 170
     assert abs(outside - 110).max() < 5
 
-    assert (
-        json.loads(lookonce("schema").stdout) == json.loads((DOCS / "events.schema.json").read_text()) == json_schema()
-    )
+    assert json.loads(lookonce("schema").stdout) == json.loads((DOCS / "events.schema.json").read_text())
     for event in (*events, *map(json.loads, map(encode, [SourceDown(source="s", error=""), Trimmed(events=None)]))):
         jsonschema.validate(event, json_schema())
     with pytest.raises(jsonschema.ValidationError):

@@ -42,12 +42,12 @@ def trained(data, output, model, device="cpu", **settings):
 def test_a_small_yolov1_learns_a_few_pictures_and_detect_finds_the_objects(tmp_path):
     write_pictures(range(6), tmp_path / "data", tmp_path / "data", ".txt")
     (tmp_path / "data/colours.names").write_text("\n".join(COLOURS))
-    (tmp_path / "v1.cfg").write_text(SMALL_V1)
+    (tmp_path / "v1.cfg").write_text(
+        SMALL_V1.replace("128\nactivation=leaky\nbatch_normalize=1", "128\nactivation=leaky")
+    )
     settings = (
         "--epochs",
         400,
-        "--learning-rate",
-        0.006,
         "--batch-size",
         6,
         "--no-augment",
@@ -77,6 +77,20 @@ def test_yolov2_learns_from_scratch_and_scores_well_on_other_pictures(data, tmp_
     assert json.loads(lookonce("eval", "--data", data, "--model", output, "--json").stdout)["map_11_point"] > 0.85
     assert list(tmp_path.iterdir()) == [output]
     assert "already exists" in refusal("train", "--data", data, "--output", output)
+
+    # Darknet labels whose classes are in another order than the model's
+    for split, seeds in (("train", range(8)), ("val", range(8, 20))):
+        write_pictures(seeds, tmp_path / "other" / split, tmp_path / "other" / split, ".txt")
+    for path in tmp_path.glob("other/*/*.txt"):
+        path.write_text("".join(f"{2 - int(line[0])}{line[1:]}" for line in path.read_text().splitlines(keepends=True)))
+    (names := tmp_path / "reversed.names").write_text("\n".join(reversed(COLOURS)))
+    scores = lookonce("eval", "--data", tmp_path / "other", "--model", output, "--labels", names, "--json").stdout
+    assert json.loads(scores)["map_11_point"] > 0.85
+    names.rename(tmp_path / "other/classes.txt")
+    assert (
+        trained(tmp_path / "other", tmp_path / "m.safetensors", output, val_split="val", epochs=1)[1].map_11_point
+        > 0.85
+    )
 
 
 def test_a_killed_and_a_stopped_run_resume_to_the_same_file(data, tmp_path):

@@ -18,6 +18,7 @@ from lookonce.training.datasets import read_dataset
 from lookonce.training.start import start_from
 from lookonce.training.store import PictureStore
 from lookonce.training.trainable import TrainableNetwork
+from lookonce.yolo import decode_region
 from tests.darknet_files import seeded_model
 from tests.labelled import COLOURS, write_pictures
 from tests.networks import MOBILE, ODD_LAYERS, SMALL_V1, error, noise, plain_output
@@ -35,7 +36,7 @@ def test_augmented_boxes_lie_on_their_objects_and_cover_them_all(tmp_path, monke
     monkeypatch.setattr(feed, "random_colours", lambda *_: None)
     monkeypatch.setattr(scenes, "_BLEND_SHARE", 0)
     write_pictures(range(9), tmp_path, tmp_path, ".xml")
-    batches = feed.Feed(*(data := read_dataset(tmp_path, [""])), canvas, TrainConfig(data="", output="", batch_size=8))
+    batches = feed.Feed(*(data := read_dataset(tmp_path)), canvas, TrainConfig(data="", output="", batch_size=8))
     store = PictureStore(data.examples, batches.store_canvas, torch.device(device), tmp_path, lambda *_: None)
     sizes, judged = set(), 0
     for step in range(0, batches.steps, 2):
@@ -56,7 +57,7 @@ def test_augmented_boxes_lie_on_their_objects_and_cover_them_all(tmp_path, monke
 
 def test_a_blended_scene_has_the_objects_of_both(tmp_path):
     write_pictures(range(3), tmp_path, tmp_path, ".xml")
-    maker = scenes.SceneMaker(*read_dataset(tmp_path, [""]), Canvas(64, 64, "stretch"), augment=False)
+    maker = scenes.SceneMaker(*read_dataset(tmp_path), Canvas(64, 64, "stretch"), augment=False)
     plan = maker.plan(np.arange(3), (64, 64), np.random.default_rng(0), mosaics=False)
     truth = maker.truth(plan._replace(blended=np.array([True, False, False])))
     assert [truth.class_ids[truth.images == image].tolist() for image in range(3)] == [[0, 1, 2, 0], [1, 2], [2, 0]]
@@ -77,6 +78,16 @@ def test_a_new_head_keeps_the_rows_of_classes_that_stay():
     old, new = (plain_output(model, pixels).unflatten(1, (2, -1)) for model in (base, start.model))
     torch.testing.assert_close(new[:, :, :6], old[:, :, [0, 1, 2, 3, 4, 7]], atol=1e-5, rtol=0)
     assert start.pretrained == {0, 1, 3, 5}
+
+
+def test_new_anchors_start_with_the_boxes_of_the_nearest_old_ones():
+    base = seeded_model(MOBILE)
+    start = start_from(base, base.labels, replace(base.architecture.head, anchors=((3, 3), (1.2, 0.7))), {}, seed=0)
+    old, new = (
+        decode_region(plain_output(model, noise(base, 1)), torch.tensor(model.architecture.head.anchors)).boxes
+        for model in (base, start.model)
+    )
+    torch.testing.assert_close(new.view(-1, 2, 4).flip(1), old.view(-1, 2, 4), atol=1e-4, rtol=1e-4)
 
 
 def test_a_timm_backbone_computes_what_it_did_on_normalised_input(tmp_path):

@@ -33,7 +33,8 @@ def status(address, path, headers, body=None):
 @contextmanager
 def view(**settings):
     tally = Tally()
-    shown = board.Board("main", ["gate"], tally)
+    shown = board.Board("main", tally)
+    shown.reset_camera("gate")
     with serve(MetricsConfig(port=0, **settings), tally, Health(), shown) as address:
         yield address, shown
 
@@ -70,7 +71,9 @@ def test_a_token_is_needed_if_there_is_one_and_beyond_loopback_there_must_be():
 
 
 def test_nothing_is_kept_or_drawn_unless_it_is_watched(monkeypatch):
-    previews, shown = Previews(), board.Board("main", ["gate", "yard"], Tally())
+    previews, shown = Previews(), board.Board("main", Tally())
+    for name in ("gate", "yard"):
+        shown.reset_camera(name)
     shown.state()
     assert (shown.watched(), previews.wants("gate")) == ([], False)
     assert shown.pictures({"gate": 0, "unknown": 0}) == {}

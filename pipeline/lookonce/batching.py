@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from lookonce.video.pictures import Picture
 
 FRAMES_PER_CAMERA = 2
+STALE_SECONDS = 0.15  # a frame that has waited this long gives way to a fresher one from its camera
+LIVE_BATCH_SECONDS = 0.06  # two batches may be ahead of a camera's frame
 _NOTICES_PER_CAMERA = 4
 # Passing a batch costs about the same whatever its size, so frames of files wait this long for company.
 LINGER_SECONDS = 0.1
@@ -32,6 +34,7 @@ class Item:
     picture: "Picture | None" = None
     rules: "Rules | None" = None
     stored: "Event | None" = None  # if its reader waits for that
+    last: bool = False  # of a camera that is removed or changed
 
 
 def rules_of(items: Iterable[Item]) -> "dict[str, Rules]":
@@ -52,6 +55,27 @@ class BurstPacer:
         step, self._pts_s = min(pts_s - self._pts_s, 1.0), pts_s
         self._due = max(now, min(self._due, now) + step / 2)
         return self._due - now
+
+
+class BatchLimit:
+    """The most frames in the next batch. With cameras, that is what the device gets through in a short time."""
+
+    def __init__(self, batch_size: int) -> None:
+        self._batch_size, self._taken = batch_size, 0
+        self._size = 1  # so that the first result comes quickly
+        self._started = False
+
+    def note_taken(self, frames: int) -> None:
+        self._taken, self._started = frames, self._started or frames > 0
+
+    def next_size(self, seconds_since_last: float, live: bool) -> int:
+        if self._started and not live:
+            self._size = self._batch_size
+        elif self._taken > 1 and seconds_since_last > 1.3 * LIVE_BATCH_SECONDS:
+            self._size = min(self._size, self._taken) * 3 // 4
+        elif self._taken == self._size and seconds_since_last < 0.7 * LIVE_BATCH_SECONDS:
+            self._size = min(self._batch_size, self._size * 5 // 4 + 1)
+        return self._size
 
 
 class FrameQueue:
@@ -89,6 +113,16 @@ class FrameQueue:
         line.append(item)
         return drops
 
+    def drop_stale(self, now: float) -> list[str]:
+        """The cameras that lost a frame by it."""
+        dropped = []
+        for camera, line in self._cameras.items():
+            has_fresher = len(line) > 1 and all(isinstance(line[at].event, Frame) for at in range(2))
+            if has_fresher and line[0].queued_at < now - STALE_SECONDS:
+                line.popleft()
+                dropped.append(camera)
+        return dropped
+
     def wait_seconds(self, now: float) -> float | None:
         """How much longer to wait for a fuller batch; None if there is nothing to take."""
         if self._cameras or (self._files and (self._files[-1].stored or not self.has_room(self._files[0]))):
@@ -117,4 +151,6 @@ class FrameQueue:
         epoch, seq = self._numbering.get(name, (-1, 0))
         item.event.seq = seq if epoch == item.event.epoch else 0
         self._numbering[name] = item.event.epoch, item.event.seq + 1
+        if item.last:
+            del self._numbering[name]
         return item

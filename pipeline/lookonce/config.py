@@ -93,6 +93,11 @@ class ModelConfig(_Table):
     batch_ms: _Positive = 10.0
     decoder: Literal["auto", "cpu", "nvdec"] = "auto"
 
+    @property
+    def by_score(self) -> bool:
+        """If so, a lower threshold only adds boxes, so each source can have its own."""
+        return self.threshold_on == self.rank_by == "score"
+
     def selection(self) -> dict[str, Any]:
         """The arguments of `yolo.Selection`, less the threshold, which a loaded model has."""
         return self.model_dump(include={"nms_iou", "threshold_on", "rank_by", "class_agnostic", "multi_label"})
@@ -148,6 +153,11 @@ class SourceConfig(_Table):
     url: Annotated[_Location, Field(repr=False)]
     fps: _Positive | None = None
     live: bool = False
+    threshold: _Fraction | None = None
+    labels: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    transport: Literal["tcp", "udp"] | None = None
+    certificate: _Location | None = None
+    certificate_name: str | None = None
     track: bool | None = None
     zones: dict[_Name, Annotated[_Points, AfterValidator(check_zone)]] = {}
     lines: dict[_Name, Annotated[_Points, AfterValidator(check_line)]] = {}

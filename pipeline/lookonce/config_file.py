@@ -5,6 +5,7 @@ import re
 import tomllib
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from lookonce.config import Config, validated
 from lookonce.errors import UsageError
@@ -48,6 +49,8 @@ def _read(path: Path, skip_sources: bool) -> dict[str, Any]:
     for source in values.get("sources", {}).values():
         if not scheme_of(source["url"]):
             source["url"] = beside_the_file(source["url"])
+        if source.get("certificate"):
+            source["certificate"] = beside_the_file(source["certificate"])
     return values
 
 
@@ -55,7 +58,12 @@ def _with_variables(value: Any, path: Path) -> Any:
     def look_up(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
             raise UsageError(f"{path} uses ${{{match[1]}}}, which is not set in the environment")
-        return os.environ[match[1]]
+        in_credentials = re.fullmatch(r"\w+://[^/@]*", match.string[: match.start()]) and re.match(
+            r"[^/]*@", match.string[match.end() :]
+        )
+        # After "user:" it is a password, whatever is in it. Before that, it may be the two together.
+        is_password = ":" in match.string[: match.start()].partition("://")[2]
+        return quote(os.environ[match[1]], safe="" if is_password else ":") if in_credentials else os.environ[match[1]]
 
     if isinstance(value, dict):
         return {key: _with_variables(inner, path) for key, inner in value.items()}

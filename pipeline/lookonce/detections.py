@@ -36,8 +36,8 @@ class BatchDetections:
         rows = slice(sum(self.counts[:start]), sum(self.counts[:stop]))
         return BatchDetections(self.counts[start:stop], self.boxes[rows], self.scores[rows], self.class_ids[rows])
 
-    def above(self, threshold: float) -> "BatchDetections":
-        if (kept := self.scores > threshold).all():
+    def where(self, kept: NDArray[np.bool_]) -> "BatchDetections":
+        if kept.all():
             return self
         counts = np.bincount(np.repeat(np.arange(len(self.counts)), self.counts)[kept], minlength=len(self.counts))
         return BatchDetections(counts.tolist(), self.boxes[kept], self.scores[kept], self.class_ids[kept])

@@ -19,3 +19,8 @@ class UnfinishedError(LookonceError):
     """Something outside the job failed: running it again may finish it."""
 
     exit_status = 3
+
+
+def safe_cause(error: Exception) -> str:
+    """Only our own messages are known to hold no password."""
+    return str(error) if isinstance(error, LookonceError) else f"met an unexpected {type(error).__name__}"

@@ -103,7 +103,7 @@ def decode(payload: bytes) -> Event | None:
     try:
         return _decoder.decode(payload)
     except msgspec.ValidationError:
-        if msgspec.json.decode(payload).get("type") in _TYPES:
+        if str(msgspec.json.decode(payload, type=dict[str, Any]).get("type")) in _TYPES:
             raise
         return None
 

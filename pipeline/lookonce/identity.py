@@ -41,7 +41,9 @@ def file_identities(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
 
 def _rules(rules: Rules) -> dict[str, Any]:
     shapes = {"zones": rules.zones, "lines": rules.lines}
-    return {"track": rules.track} | {kind: json.dumps(dict(named), sort_keys=True) for kind, named in shapes.items()}
+    return {"track": rules.track, "threshold": rules.threshold, "labels": rules.labels and sorted(rules.labels)} | {
+        kind: json.dumps(dict(named), sort_keys=True) for kind, named in shapes.items()
+    }
 
 
 def _local(path: str) -> dict[str, Any]:

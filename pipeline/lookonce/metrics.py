@@ -24,7 +24,7 @@ class Series(NamedTuple):
     buckets: tuple[float, ...] = ()
 
 
-DECODED = Series("frames_decoded_total", "counter", "Frames decoded and chosen by the frame rate", ("source",))
+DECODED = Series("frames_decoded_total", "counter", "Frames received and chosen by the frame rate", ("source",))
 PUBLISHED = Series("frames_published_total", "counter", "Frames whose event is stored", ("source",))
 DROPPED = Series("frames_dropped_total", "counter", "Decoded frames that got no event", ("source", "reason"))
 DETECTIONS = Series("detections_total", "counter", "Detections in stored events", ("source", "label"))
@@ -33,7 +33,9 @@ RECONNECTS = Series("source_reconnects_total", "counter", "Attempts to reconnect
 RESTARTS = Series("restarts_total", "counter", "Times that workers were replaced after a failure")
 BATCH_SIZE = Series("batch_size", "histogram", "Frames in a batch", (), (1, 2, 4, 8, 16, 32, 64, 128))
 STAGE = Series("stage_seconds", "histogram", "Time in a stage, for a frame or a batch", ("stage",), _SECONDS)
-LATENCY = Series("frame_latency_seconds", "histogram", "From decoded to stored", ("source",), _SECONDS)
+LATENCY = Series(
+    "frame_latency_seconds", "histogram", "From arrival, or for a file from decoding, to stored", ("source",), _SECONDS
+)
 OCCUPANCY = Series("zone_occupancy", "gauge", "Objects in a zone, in the latest frame", ("source", "zone", "label"))
 CROSSINGS = Series(
     "line_crossings_total", "counter", "Tracks that crossed a line", ("source", "line", "label", "direction")
@@ -45,6 +47,7 @@ GPU_BUSY = Series("gpu_busy_seconds_total", "counter", "Time that a GPU has spen
 GPU_MEMORY_USED = Series("gpu_memory_used_bytes", "gauge", "A GPU's memory in use, by any process", ("gpu",))
 GPU_MEMORY_TOTAL = Series("gpu_memory_total_bytes", "gauge", "A GPU's memory", ("gpu",))
 _ALL = [series for series in dict(globals()).values() if isinstance(series, Series)]
+_BY_SOURCE = {series.name for series in _ALL if series.labels[:1] == ("source",)}
 _GAUGES = {series.name for series in _ALL if series.kind == "gauge"}
 
 _VALUE = -1  # in place of a bucket's index: a counter's or gauge's value, or a histogram's sum
@@ -56,6 +59,7 @@ class Tally:
 
     def __init__(self) -> None:
         self._numbers: Numbers = {}
+        self._retired: Numbers = {}
         self._lock = threading.Lock()
 
     def add(self, series: Series, *labels: str, amount: float = 1) -> None:
@@ -79,7 +83,7 @@ class Tally:
     def totals(self, series: Series, by: int = -1) -> Counter[str]:
         """A counter's values by one of its labels."""
         totals: Counter[str] = Counter()
-        for (name, labels, _), amount in self._numbers.copy().items():
+        for (name, labels, _), amount in (self._numbers | self._retired).items():
             if name == series.name:
                 totals[labels[by] if labels else ""] += int(amount)
         return totals
@@ -92,6 +96,15 @@ class Tally:
                 total, count = found.get(labels[0], (0, 0))
                 found[labels[0]] = (total + amount, count) if bucket == _VALUE else (total, count + amount)
         return found
+
+    def retire(self, source: str) -> None:
+        """Stop reporting a camera that is gone. Its counts stay in the totals."""
+        with self._lock:
+            for key in [key for key in self._numbers if key[0] in _BY_SOURCE and key[1][0] == source]:
+                (name, labels, bucket), amount = key, self._numbers.pop(key)
+                if name in (PUBLISHED.name, DROPPED.name, DETECTIONS.name):
+                    key = name, ("", *labels[1:]), bucket
+                    self._retired[key] = self._retired.get(key, 0) + amount
 
     def set_all(self, series: Series, values: dict[str, float]) -> None:
         """A gauge with one label has just these values from now on."""

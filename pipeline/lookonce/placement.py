@@ -39,6 +39,7 @@ class Scaled(NamedTuple):
 class Batch(NamedTuple):
     runs: list[Run]
     placements: list[Placement]  # of the runs' pictures, in order
+    lowest_score: float = 1.0  # that any of their sources needs, if that is under the model's threshold
 
 
 @dataclass(frozen=True)

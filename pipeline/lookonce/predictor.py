@@ -70,6 +70,7 @@ class Predictor:
         engine, size = self.engine, self.batch_size
         try:
             with self._lock:
+                engine.lower_threshold(batch.lowest_score)
                 parts = [(rows, engine.submit(runs)) for rows, runs in _by_shape(batch, size)]
         except (torch.OutOfMemoryError, Fp16OverflowError) as error:
             trouble = type(error)  # not the error, whose traceback holds the memory that is needed

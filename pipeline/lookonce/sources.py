@@ -4,15 +4,17 @@ import glob
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from lookonce.analytics.shapes import Points
-from lookonce.config import NAME_PATTERN, Config, SourceConfig
+from lookonce.config import NAME_PATTERN, Config, ModelConfig, SourceConfig
 from lookonce.errors import UsageError
-from lookonce.urls import scheme_of, without_secrets
+from lookonce.text_files import read_text
+from lookonce.urls import scheme_of, with_escaped_password, without_secrets
 
 IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in "avif bmp jfif jpeg jpg pgm png ppm tif tiff webp".split())
 VIDEO_SUFFIXES = tuple(
@@ -23,6 +25,8 @@ VIDEO_SUFFIXES = tuple(
 LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "udp", "tcp")
 FILE_SCHEMES = ("http", "https")
 FILES = "files"  # what the metrics call all files together, so no camera may have this name
+WEAK_SCORE = 0.1  # boxes from here up to the threshold are not reported, but keep a track going through an occlusion
+_BARE = SourceConfig(url="-")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,13 @@ class Rules:
     track: bool = False
     zones: Mapping[str, Points] = field(default_factory=dict)
     lines: Mapping[str, Points] = field(default_factory=dict)
+    threshold: float | None = None
+    labels: tuple[str, ...] | None = None
+
+    @property
+    def lowest_score(self) -> float:
+        """Of the boxes that it needs, leaving aside the model's own threshold."""
+        return min(1.0 if self.threshold is None else self.threshold, WEAK_SCORE if self.track else 1.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +52,14 @@ class Source:
     live: bool = False
     fps: float | None = None
     rules: Rules | None = None
+    transport: str | None = None
+    certificate: str | None = None
+    certificate_name: str | None = None
+
+    @property
+    def connection(self) -> tuple[str | None, ...]:
+        """The settings that a camera must reconnect to change."""
+        return self.location, self.transport, self.certificate, self.certificate_name
 
     @property
     def is_remote(self) -> bool:
@@ -60,73 +79,95 @@ def is_webcam(location: str) -> bool:
     return location.startswith(("/dev/video", "/dev/v4l/"))
 
 
+def is_camera(entry: SourceConfig, config: Config) -> bool:
+    return entry.live or config.live or scheme_of(entry.url) in LIVE_SCHEMES or is_webcam(entry.url)
+
+
 def resolve_sources(config: Config) -> list[Source]:
     """Every source of the job, once each, in the order given. A folder's or glob's files are sorted."""
-    if isinstance(config.sources, dict):
-        groups = [
-            (_expand(name, entry.url, entry.live or config.live, entry.fps or config.fps), _rules(entry, config.track))
-            for name, entry in config.sources.items()
-        ]
-    else:
-        rules = Rules(track=True) if config.track else None
-        groups = [(_expand(*_split_name(argument), config.live, config.fps), rules) for argument in config.sources]
+    entries = config.sources.items() if isinstance(config.sources, dict) else map(_named_entry, config.sources)
     sources: dict[str, Source] = {}
-    for group, rules in groups:
-        for source in group:
-            source = replace(source, rules=rules) if rules else source
-            if sources.setdefault(source.name, source) != source:
-                raise UsageError(f"two sources are named {source.name}; give each its own with NAME=SOURCE")
-            if source.live and source.name == FILES:
+    for name, entry in entries:
+        live, fps, rules = is_camera(entry, config), entry.fps or config.fps, _rules(entry, config.track)
+        _check_connection(name, entry)
+        for own_name, location in _expand(name, entry.url, live):
+            source = Source(
+                own_name, location, live, fps, rules, entry.transport, entry.certificate, entry.certificate_name
+            )
+            if sources.setdefault(own_name, source) != source:
+                raise UsageError(f"two sources are named {own_name}; give each its own with NAME=SOURCE")
+            if live and own_name == FILES:
                 raise UsageError(f"a camera cannot be named {FILES!r}, which the metrics use for all files")
     if not sources:
         raise UsageError("no sources given: name a file, folder, glob or URL, a --config that lists some, or --demo")
     return list(sources.values())
 
 
+def check_rules(sources: Iterable[Source], labels: Sequence[str], config: ModelConfig) -> None:
+    """Refuse what a source asks of a model that can't give it."""
+    for name, rules in {id(source.rules): (source.name, source.rules) for source in sources if source.rules}.values():
+        for label in sorted(set(rules.labels or ()).difference(labels)):
+            hint = "".join(f"; did you mean {near!r}?" for near in get_close_matches(label, labels, n=1))
+            raise UsageError(f"{name}: the model has no label {label!r}{hint}")
+        if rules.threshold is not None and not config.by_score:
+            raise UsageError(f"{name}: a source's own threshold needs threshold_on and rank_by to be score")
+
+
 def _rules(entry: SourceConfig, track_all: bool) -> Rules | None:
     track = bool(entry.lines) or (track_all if entry.track is None else entry.track)
-    return Rules(track, entry.zones, entry.lines) if track or entry.zones else None
+    rules = Rules(track, entry.zones, entry.lines, entry.threshold, entry.labels)
+    return None if rules == Rules() else rules
 
 
-def _split_name(argument: str) -> tuple[str | None, str]:
+def _check_connection(name: str | None, entry: SourceConfig) -> None:
+    scheme = scheme_of(entry.url)
+    if entry.transport and scheme not in ("rtsp", "rtsps"):
+        raise UsageError(f"{name}: transport is for RTSP")
+    if (entry.certificate or entry.certificate_name) and scheme not in ("rtsps", "rtmps", "https"):
+        raise UsageError(f"{name}: a certificate is for an rtsps://, rtmps:// or https:// address")
+    if entry.certificate and "-----BEGIN CERTIFICATE-----" not in read_text(Path(entry.certificate), "certificate"):
+        raise UsageError(f"{name}: {entry.certificate} is not a certificate in PEM form")
+
+
+def _named_entry(argument: str) -> tuple[str | None, SourceConfig]:
     name, equals, location = argument.partition("=")
     if equals and NAME_PATTERN.fullmatch(name) and not os.path.lexists(argument):
-        return name, location
-    return None, argument
+        return name, _BARE.model_copy(update={"url": location})
+    return None, _BARE.model_copy(update={"url": argument})
 
 
-def _expand(name: str | None, location: str, live: bool, fps: float | None) -> Iterator[Source]:
+def _expand(name: str | None, location: str, live: bool) -> Iterator[tuple[str, str]]:
+    """Each source's name and location."""
     if scheme := scheme_of(location):
-        yield _remote(name, scheme + location[len(scheme) :], live or scheme in LIVE_SCHEMES, fps)
+        yield _remote(name, scheme + location[len(scheme) :], live)
     elif is_webcam(location):
-        yield Source(name or Path(location).name, location, True, fps)
+        yield name or Path(location).name, location
     elif os.path.isfile(location):
-        yield Source(name or _text(location), _readable(location), live, fps)
+        yield name or _text(location), _readable(location)
     else:
         root, paths = _find(location)
         for path in paths:
-            full_name = f"{name}/{os.path.relpath(path, root)}" if name else path
-            yield Source(_text(full_name), _readable(path), live, fps)
+            yield _text(f"{name}/{os.path.relpath(path, root)}" if name else path), _readable(path)
 
 
-def _remote(name: str | None, url: str, live: bool, fps: float | None) -> Source:
+def _remote(name: str | None, url: str, live: bool) -> tuple[str, str]:
     scheme = url.partition(":")[0]
     if scheme not in LIVE_SCHEMES + FILE_SCHEMES:
         raise UsageError(f"{scheme}:// is not supported; use a path or one of {', '.join(FILE_SCHEMES + LIVE_SCHEMES)}")
+    what = name or f"a {scheme}:// source"
+    url = with_escaped_password(url, what)
     try:
         parts = urlsplit(url)
         host, _ = parts.hostname, parts.port
     except ValueError:
         host = None
     if not host:
-        raise UsageError(
-            f"{name or f'a {scheme}:// source'} has no valid host and port; in a password, write / ? # as %2F %3F %23"
-        )
+        raise UsageError(f"{what} has no valid host and port")
     public = without_secrets(url)
     if live:  # cameras on one host may differ only in their query, as in ?channel=2
         digest = hashlib.sha256(f"{public}?{parts.query}".encode()).hexdigest()
         public = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', host)}-{digest[:6]}"
-    return Source(name or public, url, live, fps)
+    return name or public, url
 
 
 def _find(location: str) -> tuple[str, list[str]]:

@@ -20,7 +20,7 @@ class Task:
     epoch: int = 0
     seq: int = 0
     careful: bool = False  # store each frame before decoding the next, so that a crash takes none with it
-    give_up: str | None = None  # end the file with this error, without opening it
+    give_up: str | None = None  # end the file with this error, without opening it; or stop reading the camera
 
 
 @dataclass
@@ -37,6 +37,29 @@ class Hand:
         self.just_finished += 1
 
 
+class RestartBudget:
+    """Tells a crash loop from bad luck."""
+
+    _FRUITLESS, _LIVE_RESTARTS, _LIVE_SECONDS = 5, 10, 300.0
+
+    def __init__(self) -> None:
+        self._fruitless = 0
+        self._recent: deque[float] = deque()
+
+    def note_progress(self) -> None:
+        self._fruitless = 0
+
+    def spend(self, now: float, lanes_down: int, live: bool) -> str | None:
+        """What is wrong, if this failure is one too many. Files progress between crashes, but cameras lose frames."""
+        self._fruitless += 1
+        self._recent = deque(at for at in (*self._recent, now) if at > now - self._LIVE_SECONDS)
+        if self._fruitless > self._FRUITLESS * (1 + lanes_down):
+            return "keep failing with nothing stored in between"
+        if live and len(self._recent) > self._LIVE_RESTARTS * (1 + lanes_down):
+            return f"have failed {len(self._recent)} times in {self._LIVE_SECONDS / 60:.0f} minutes"
+        return None
+
+
 class Dealer:
     def __init__(self) -> None:
         self._files: deque[Task] = deque()
@@ -46,6 +69,17 @@ class Dealer:
     def add(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
             (self._cameras if task.source.live else self._files).append(task)
+
+    def change_camera(self, task: Task, hands: list[Hand]) -> int | None:
+        """Add, change or remove a camera. Returns the place of the hand that has it, whose decoder must be told."""
+        name = task.source.name
+        self._cameras = deque(waiting for waiting in self._cameras if waiting.source.name != name)
+        for at, hand in enumerate(hands):
+            if hand.cameras.pop(name, None):
+                hand.cameras |= {} if task.give_up else {name: task}
+                return at
+        self.add([] if task.give_up else [task])
+        return None
 
     def deal(self, hands: list[Hand]) -> list[list[Task]]:
         """New tasks for each hand, which are added to it. Hands take turns, so that a few long files spread out."""

@@ -82,8 +82,9 @@ class Inference:
                     held = calls.pop()
             runs = [run for call in calls for run in call.batch.runs]
             placements = [placement for call in calls for placement in call.batch.placements]
+            batch = Batch(runs, placements, min(call.batch.lowest_score for call in calls))
             try:
-                self._started.put((calls, time.monotonic(), predictor.submit(Batch(runs, placements))))
+                self._started.put((calls, time.monotonic(), predictor.submit(batch)))
             except Exception as error:
                 self._fail(calls, error)
 

@@ -111,9 +111,12 @@ class Lane:
         self._publisher = station.slot.start(Publisher, *self._publisher_arguments)
         self._decoder, self.pending = station.start_decoder(self._publisher)
 
+    def tell(self, tasks: list[Task]) -> None:
+        self._unsent += tasks
+
     def send(self, tasks: list[Task], stop: bool, watched: list[str]) -> None:
         """Pass the tasks on and ask for a report, or keep them until the last call is answered."""
-        self._unsent += tasks
+        self.tell(tasks)
         if not self.pending:
             self.pending, self._unsent = self._decoder.exchange.remote([] if stop else self._unsent, stop, watched), []
 
@@ -141,17 +144,17 @@ class Lane:
 
 
 def start_lanes(
-    model: Model, config: ModelConfig, tasks: list[Task], publisher_arguments: tuple[object, ...]
+    model: Model, config: ModelConfig, tasks: list[Task], more_may_come: bool, publisher_arguments: tuple[object, ...]
 ) -> list[Lane]:
     """No more lanes than sources, and each device's first lane before any second one."""
-    shared_model = ray.put(model)
+    shared_model, most = ray.put(model), None if more_may_come else len(tasks)
     slots = find_slots(ray.nodes(), config.device)
     if config.decoder == "nvdec" and not slots[0].gpu:
         raise UsageError("cannot use decoder nvdec: the network does not run on a GPU")
     nvdec = slots[0].gpu and config.decoder != "cpu" and not all(task.source.is_image for task in tasks)
     stations = [
         NvdecStation(slot, shared_model, config) if nvdec else Station(slot, shared_model, config, model.canvas)
-        for slot in slots[: len(tasks)]
+        for slot in slots[:most]
     ]
     turns = [station for turn in range(_MAX_DECODERS_PER_GPU) for station in stations if turn < station.lanes]
-    return [Lane(station, publisher_arguments) for station in turns[: len(tasks)]]
+    return [Lane(station, publisher_arguments) for station in turns[:most]]

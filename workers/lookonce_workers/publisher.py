@@ -31,7 +31,9 @@ class Receipt(NamedTuple):
 class Publisher:
     """Ray runs one caller's calls in order and never repeats these. The writer checks the order all the same."""
 
-    def __init__(self, redis_url: str, job: str, lease_token: str, labels: tuple[str, ...], threshold: float) -> None:
+    def __init__(
+        self, redis_url: str, job: str, lease_token: str, labels: tuple[str, ...], threshold: float | None
+    ) -> None:
         self._writer = Writer(Job(create_client(redis_url), job), lease_token)
         self._analyst = Analyst(labels, threshold, self._writer.recall)
         self._occupants: dict[str, Counter[tuple[str, str]]] = {}  # for each source label, by zone and label
@@ -64,6 +66,8 @@ class Publisher:
         for zone, label in now.keys() | self._occupants.get(source, {}).keys():
             tally.add(metrics.OCCUPANCY, source, zone, label, amount=now[zone, label])
         self._occupants[source] = now
+        if not now:
+            del self._occupants[source]
 
 
 def _metric_source(event: SourceEvent) -> str:

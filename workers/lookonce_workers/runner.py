@@ -5,19 +5,20 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 
 from lookonce import metrics
-from lookonce.analytics.analyst import with_weak_boxes
 from lookonce.config import Config
 from lookonce.errors import UsageError
 from lookonce.identity import file_identities, settings_identity
 from lookonce.models.loading import load_model
-from lookonce.sources import FILES, resolve_sources
+from lookonce.sources import FILES, check_rules, resolve_sources
 from lookonce.streams.connection import RedisError, connect
 from lookonce.streams.job import Job
 from lookonce.streams.lease import Lease
 from lookonce.streams.writer import Writer
 from lookonce_workers.cluster import ray_session
+from lookonce_workers.edits import Edits
 from lookonce_workers.signals import StopRequest
 from lookonce_workers.summary import Status, Summary
 from lookonce_workers.web import Health, serve
@@ -26,7 +27,7 @@ from lookonce_workers.web.board import Board
 log = logging.getLogger(__name__)
 
 
-def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
+def run_job(config: Config, on_progress: Callable[[Status], None], edits: Edits | None = None) -> Summary:
     """Whatever a user can get wrong is checked before Ray starts, which takes seconds."""
     if config.ray.address and not config.redis.url:
         raise UsageError("--ray-address needs --redis: other machines can't reach the private server")
@@ -34,12 +35,14 @@ def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
         raise UsageError("`run` uses every GPU that it sees: choose them with CUDA_VISIBLE_DEVICES and --device cuda")
     sources = resolve_sources(config)
     model = load_model(config.model)
+    check_rules(sources, model.labels, config.model)
     settings, files = settings_identity(model, config.model), file_identities(sources)
     cameras = len(sources) - len(files)
     name = config.job or ("main" if cameras else f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
-    model, threshold = with_weak_boxes(model, config.model, sources)
+    labels, threshold = model.labels, model.threshold if config.model.by_score else None
+    follows_edits = bool(edits and cameras)
     tally, health = metrics.Tally(), Health()
-    board = Board(name, [source.name for source in sources if source.live], tally)
+    board = Board(name, tally)
 
     with ExitStack() as stack:
         address = stack.enter_context(serve(config.metrics, tally, health, board))
@@ -68,9 +71,10 @@ def run_job(config: Config, on_progress: Callable[[Status], None]) -> Summary:
                 from lookonce_workers.lanes import start_lanes  # these import Ray, which the session must do first
                 from lookonce_workers.supervisor import Supervisor
 
-                supervisor = Supervisor(job, lease, sources, config.redis, tally, health, board, stop)
+                poll_edits = partial(edits.poll, labels) if edits else lambda _: None
+                supervisor = Supervisor(job, lease, sources, config.redis, tally, health, board, stop, poll_edits)
                 lanes = start_lanes(
-                    model, config.model, tasks, (server.url, name, lease.token, model.labels, threshold)
+                    model, config.model, tasks, follows_edits, (server.url, name, lease.token, labels, threshold)
                 )
                 del model  # the object store has its own copy
                 try:

@@ -49,5 +49,7 @@ def log_notice(event: SourceEvent) -> None:
             log.warning("%s %s (%s)", event.source, event.error, event.status)
         case SourceUp():
             log.info("%s is up", event.source)
+        case SourceDown(error="was removed" | "was changed"):
+            log.info("%s %s", event.source, event.error)
         case SourceDown():
             log.warning("%s is down and will be retried: %s", event.source, event.error)

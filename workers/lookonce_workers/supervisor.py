@@ -8,6 +8,8 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import ray
@@ -22,7 +24,8 @@ from lookonce.streams.job import Job
 from lookonce.streams.lease import Lease
 from lookonce.streams.retention import Retention, backlogs
 from lookonce.streams.writer import GapError
-from lookonce.tasks import Dealer
+from lookonce.tasks import Dealer, RestartBudget
+from lookonce_workers.cameras import Cameras
 from lookonce_workers.decoder import Report, root_cause
 from lookonce_workers.lanes import Lane
 from lookonce_workers.signals import StopRequest
@@ -37,7 +40,6 @@ START_SECONDS = 300.0
 DRAIN_SECONDS = 20.0
 REDIS_PATIENCE_SECONDS = 120.0  # for files; cameras wait for ever
 UPKEEP_SECONDS = 2.0
-FRUITLESS_RESTARTS = 5
 
 _Culprit = Literal["decoder", "Redis", "any worker"]
 
@@ -53,18 +55,21 @@ class Supervisor:
         health: Health,
         board: Board,
         stop: StopRequest,
+        poll_edits: Callable[[Callable[[list[Source]], None]], None],
     ) -> None:
         self.unfinished: dict[str, str] = {}  # files that could not be read this time, and why
         self._reading_since: float | None = None
-        self._job, self._lease, self._sources = job, lease, sources
+        self._job, self._lease, self._poll_edits = job, lease, poll_edits
+        self._file_sources = [source for source in sources if not source.live]
         self._tally, self._health, self._board, self._stop = tally, health, board, stop
-        self._files = sum(not source.live for source in sources)
-        self._cameras = len(sources) - self._files
+        self._files = len(self._file_sources)
+        self._cameras = Cameras(sources, tally, board)
+        self._live = bool(self._cameras.wanted)  # and so it stays, even if they are all removed
         self._dealer = Dealer()
         self._files_left = 0
         self._shares_read: dict[str, float] = {}
         self._broken: dict[Lane, _Culprit] = {}  # lanes that wait to be replaced
-        self._fruitless_restarts = 0
+        self._restarts = RestartBudget()
         self._next_upkeep = 0.0
         self._retention = Retention(job, redis.retain, redis.limit_seconds)
 
@@ -73,17 +78,18 @@ class Supervisor:
         """Since the first lane was ready."""
         return time.monotonic() - self._reading_since if self._reading_since else 0.0
 
-    def _find_work(self, sources: list[Source]) -> bool:
-        """Also for files that were reported done, since Redis may have rolled back."""
-        tasks = self._job.tasks_left([source for source in sources if source.name not in self.unfinished])
+    def _find_files(self) -> bool:
+        """Also those that were reported done, since Redis may have rolled back."""
+        tasks = self._job.tasks_left([source for source in self._file_sources if source.name not in self.unfinished])
         self._dealer.add(tasks)
-        self._files_left = sum(not task.source.live for task in tasks)
+        self._files_left = len(tasks)
         return bool(tasks)
 
     def run(self, lanes: list[Lane], check_ray: Callable[[], None], on_progress: Callable[[Status], None]) -> None:
         """Until every file has ended, or the job is asked to stop and has drained."""
         started = time.monotonic()
-        self._find_work(self._sources)
+        self._dealer.add(self._job.tasks_left(list(self._cameras.wanted.values())))
+        self._find_files()
         while not (self._stop.requested and self._done_draining(lanes)):
             tick = time.monotonic()
             check_ray()
@@ -98,14 +104,11 @@ class Supervisor:
                 raise UnfinishedError(f"Ray did not start the workers within {START_SECONDS:.0f} s")
 
             with suppress(RedisError):  # the lease reports an outage, and the next tick tries again
+                if self._live and not self._lease.unreachable:
+                    self._poll_edits(partial(self._change_cameras, lanes))
                 self._replace_broken()
                 self._look_after_redis()
-                if (
-                    not self._cameras
-                    and not self._files_left
-                    and not self._broken
-                    and not self._find_work(self._sources)
-                ):
+                if not self._cameras and not self._files_left and not self._broken and not self._find_files():
                     return
             self._health.beat(
                 ready=all(lane.device for lane in lanes) and not self._lease.trouble and not self._stop.requested
@@ -115,6 +118,16 @@ class Supervisor:
                 on_progress(self._board.status)
             time.sleep(max(0.0, tick + TICK_SECONDS - time.monotonic()))
 
+    def _change_cameras(self, lanes: list[Lane], cameras: list[Source]) -> None:
+        epochs = {task.source.name: task.epoch for task in self._job.tasks_left(cameras)}
+        tasks = self._cameras.change(cameras)
+        for task in tasks:
+            task = replace(task, epoch=epochs.get(task.source.name, 0))
+            if (holder := self._dealer.change_camera(task, [lane.hand for lane in lanes])) is not None:
+                lanes[holder].tell([task])
+        if tasks:
+            log.info("The edit is applied to %s", ", ".join(task.source.name for task in tasks))
+
     def _done_draining(self, lanes: list[Lane]) -> bool:
         if self._stop.urgent or self._stop.seconds_ago > DRAIN_SECONDS:
             return True
@@ -123,7 +136,7 @@ class Supervisor:
     def _check_lease(self) -> None:
         if self._lease.lost:
             raise UnfinishedError(self._lease.lost)
-        if not self._cameras and time.monotonic() - self._lease.reached_at > REDIS_PATIENCE_SECONDS:
+        if not self._live and time.monotonic() - self._lease.reached_at > REDIS_PATIENCE_SECONDS:
             raise UnfinishedError(f"Redis has been unreachable for {REDIS_PATIENCE_SECONDS:.0f} s")
 
     def _gather(self, lanes: list[Lane]) -> None:
@@ -148,6 +161,7 @@ class Supervisor:
         self._tally.merge(report.numbers)
         self._shares_read |= {name: share for name, (_, share) in report.reached.items() if name in lane.hand.files}
         self._board.update(report.reached, report.notices, report.pictures)
+        self._cameras.note(report.notices)
         for warning in report.warnings:
             log.warning("%s", warning)
         for notice in report.notices:
@@ -163,8 +177,8 @@ class Supervisor:
             self._files_left -= 1
         if self._files:
             self._tally.add(metrics.SOURCE_UP, FILES, amount=self._files_left > 0)
-        if ended or any(name == metrics.PUBLISHED.name for name, _, _ in report.numbers):
-            self._fruitless_restarts = 0
+        if report.notices or any(name == metrics.PUBLISHED.name for name, _, _ in report.numbers):
+            self._restarts.note_progress()
 
     def _fail(self, lane: Lane, error: BaseException, culprit: _Culprit) -> None:
         if isinstance(error, LookonceError) and not isinstance(error, GapError):
@@ -175,9 +189,8 @@ class Supervisor:
             cause = "a decoder died" if culprit == "decoder" else "a worker died"
         else:
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        self._fruitless_restarts += 1
-        if self._fruitless_restarts > FRUITLESS_RESTARTS * (1 + len(self._broken)):
-            raise UnfinishedError(f"the workers keep failing with nothing stored in between; last time, {cause}")
+        if trouble := self._restarts.spend(time.monotonic(), len(self._broken), self._live):
+            raise UnfinishedError(f"the workers {trouble}; last time, {cause}")
         log.warning("Going back to what is stored, because %s", cause)
         self._broken[lane] = culprit
 
@@ -187,6 +200,7 @@ class Supervisor:
             held = [task.source for task in (hand.files | hand.cameras).values()]
             resume = {task.source.name: task for task in self._job.tasks_left(held)}
             self._dealer.take_back(hand, resume, decoder_died=culprit == "decoder")
+            self._cameras.note_restart(hand.cameras)
             self._files_left -= len(held) - len(resume)
             for name in hand.files:
                 self._shares_read.pop(name, None)
@@ -195,19 +209,20 @@ class Supervisor:
             lane.restart(inference_too=culprit == "any worker")
 
     def _look_after_redis(self) -> None:
-        if time.monotonic() < self._next_upkeep:
+        if time.monotonic() < self._next_upkeep or self._lease.unreachable:  # a call would only wait for its timeout
             return
         self._next_upkeep = time.monotonic() + UPKEEP_SECONDS
         behind = backlogs(self._job)
         self._tally.set_all(metrics.BACKLOG, {group: backlog.events for group, backlog in behind.items()})
         self._tally.set_all(metrics.BACKLOG_AGE, {group: backlog.seconds for group, backlog in behind.items()})
-        if self._cameras:
+        if self._live:
             for group, count in self._retention.trim(behind).items():
                 if not self._tally.totals(metrics.LOST)[group]:
                     log.warning("Group %s is further behind than the retention's limit, and is losing events", group)
                 self._tally.add(metrics.LOST, group, amount=count)
             if not self._files_left and not self._broken:
-                self._find_work([source for source in self._sources if not source.live])
+                self._find_files()
+            self._job.set_cameras(self._cameras.statuses())
 
     def _status(self) -> Status:
         files_done = self._files - self._files_left
@@ -216,5 +231,5 @@ class Supervisor:
             seconds=self.seconds,
             files=self._files,
             files_done=files_done,
-            share_done=None if self._cameras else (files_done + sum(self._shares_read.values())) / self._files,
+            share_done=None if self._live else (files_done + sum(self._shares_read.values())) / self._files,
         )

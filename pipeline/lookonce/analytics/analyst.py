@@ -1,22 +1,20 @@
 """A batch's detections made into its events: each source's tracks, zones and crossings, in order."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from lookonce.analytics.tracker import WEAK_SCORE, Tracker
+from lookonce.analytics.tracker import Tracker
 from lookonce.analytics.zones import Lines, Stances, Zones, feet
-from lookonce.config import ModelConfig
 from lookonce.detections import BatchDetections
 from lookonce.events import End, Frame, SourceDown, SourceEvent
-from lookonce.models.model import Model
-from lookonce.sources import Rules, Source
+from lookonce.sources import Rules
 
 _SPARE_STANCES = 64  # kept for tracks that may be gone, before looking which are
+_NO_RULES = Rules()
 
 
 class _Memory(msgspec.Struct, array_like=True):
@@ -33,6 +31,11 @@ class Scene:
         self._size = (0, 0)
         self._zones: Zones | None = None
         self._lines: Lines | None = None
+
+    def change(self, rules: Rules) -> None:
+        """The tracks carry on, so that no id is used twice."""
+        self._stances = self._stances if rules.lines == self.rules.lines else {}
+        self.rules, self._size = rules, (0, 0)
 
     def memory(self) -> bytes:
         self._prune()
@@ -64,36 +67,52 @@ class Scene:
         self._stances = {track: self._stances[track] for track in self._tracker.ids() if track in self._stances}
 
 
-def with_weak_boxes(model: Model, config: ModelConfig, sources: Iterable[Source]) -> tuple[Model, float]:
-    """The model to run, and the score that a box must pass to be reported.
-
-    Tracking also wants the weak boxes. Where NMS goes by score, they change nothing among the rest.
-    """
-    tracking = any(source.rules and source.rules.track for source in sources)
-    if not tracking or "objectness" in (config.threshold_on, config.rank_by):
-        return model, -math.inf
-    return replace(model, threshold=min(model.threshold, WEAK_SCORE)), model.threshold
-
-
 class Analyst:
     def __init__(
-        self, labels: Sequence[str], threshold: float, recall: Callable[[SourceEvent], bytes | None] = lambda _: None
+        self,
+        labels: Sequence[str],
+        threshold: float | None,
+        recall: Callable[[SourceEvent], bytes | None] = lambda _: None,
     ) -> None:
-        """Boxes that don't pass `threshold` are weak. `recall` gives a resumed file's memory, up to an event."""
-        self._labels, self._threshold, self._recall = labels, threshold, recall
+        """`threshold` is the model's, if it goes by score. `recall` gives a resumed file's memory, up to an event."""
+        self._labels, self._recall = labels, recall
+        self._threshold = -math.inf if threshold is None else threshold
         self._scenes: dict[str, tuple[int, Scene]] = {}  # each with its epoch
 
     def fill(self, events: Sequence[SourceEvent], found: BatchDetections, rules: Mapping[str, Rules]) -> None:
-        """Give the frame events their detections. `rules` lists the sources that have any."""
-        found.above(self._threshold).attach(events, self._labels)
-        rows = iter(found.rows() if rules else ())
-        for event in events if rules else ():
+        """Give the frame events their detections. `rules` lists the sources that have any.
+
+        The batch may hold weaker boxes than a source wants, which were found for another's sake.
+        """
+        for event in events:
+            if isinstance(event, End | SourceDown) and event.source not in rules:  # it may have had some earlier
+                self._scenes.pop(event.source, None)
+        if not rules:
+            found.where(found.scores > self._threshold).attach(events, self._labels)
+            return
+        ruled = [rules.get(event.source, _NO_RULES) for event in events if isinstance(event, Frame)]
+        thresholds = [self._threshold if own.threshold is None else own.threshold for own in ruled]
+        floors = [min(threshold, own.lowest_score) for threshold, own in zip(thresholds, ruled, strict=True)]
+        wanted = found.scores > np.repeat(np.array(floors, np.float32), found.counts)
+        for own, rows in zip(ruled, found.rows(), strict=True):
+            if own.labels:
+                wanted[rows] &= self._classes(own.labels)[found.class_ids[rows]]
+        found = found.where(wanted)
+        found.where(found.scores > np.repeat(np.array(thresholds, np.float32), found.counts)).attach(
+            events, self._labels
+        )
+
+        each_frames_rows = iter(found.rows())
+        for event in events:
             if isinstance(event, Frame):
-                own = next(rows)
+                rows = next(each_frames_rows)
                 if event.source in rules:
-                    self._scene(event, rules[event.source]).observe(event, found.boxes[own], found.class_ids[own])
+                    self._scene(event, rules[event.source]).observe(event, found.boxes[rows], found.class_ids[rows])
             elif isinstance(event, End | SourceDown):
                 self._scenes.pop(event.source, None)
+
+    def _classes(self, labels: tuple[str, ...]) -> NDArray[np.bool_]:
+        return np.array([label in labels for label in self._labels])
 
     def memories(self, sources: Mapping[str, Rules]) -> dict[str, bytes]:
         """What to store with the progress of those that are files being tracked, so that they can resume."""
@@ -106,4 +125,6 @@ class Analyst:
             resumed = rules.track and frame.seq and not frame.epoch
             scene = Scene(rules, self._recall(frame) if resumed else None)
             self._scenes[frame.source] = frame.epoch, scene
+        elif rules != scene.rules:
+            scene.change(rules)
         return scene

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.floating]
 
-WEAK_SCORE = 0.1  # boxes from here up to the threshold are not reported, but keep a track going through an occlusion
 LOST_SECONDS = 2.0
 _LOST_FRAMES = 3  # also needed, for sources that are sampled more sparsely than that
 _COASTING_SECONDS = 1.0  # after which a lost track stops moving
@@ -55,9 +54,11 @@ class Tracker:
         ids = [0] * len(boxes)
         if len(tracks) and len(boxes):
             predicted = _predict(tracks, elapsed)
-            rows, columns = _match(predicted, boxes, class_ids, strong)
-            tracks[rows] = matched = _correct(predicted[rows], boxes[columns], seconds, self._frames)
-            for column, track_id in zip(columns, matched[:, _ID].astype(int).tolist(), strict=True):
+            rows, columns = np.array(_match(predicted, boxes, class_ids, strong), int)
+            matched = _correct(predicted[rows], boxes[columns], seconds, self._frames)
+            matched[:, _CLASS] = class_ids[columns]
+            tracks[rows] = matched
+            for column, track_id in zip(columns.tolist(), matched[:, _ID].astype(int).tolist(), strict=True):
                 ids[column] = track_id
         if new := [column for column in range(strong) if not ids[column]]:
             born = np.zeros((len(new), _COLUMNS))

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -45,6 +46,13 @@ class Engine(ABC):
         """Start on pictures of one size and in one memory. The function returned waits for their boxes, on the CPU."""
         found = self._detect(self(torch.cat(list(runs)) if runs[1:] else runs[0]))
         return lambda: found
+
+    def lower_threshold(self, threshold: float) -> bool:
+        """Also find the boxes down to this score, if that changes nothing among the rest. Returns whether it does."""
+        by_score = self._selection.threshold_on == self._selection.rank_by == "score"
+        if lowered := by_score and threshold < self._selection.threshold:
+            self._selection = replace(self._selection, threshold=threshold)
+        return lowered
 
     def shrink(self) -> None:
         """After running out of memory."""

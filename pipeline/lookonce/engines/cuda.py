@@ -45,26 +45,29 @@ class CudaEngine(Engine):
 
     def warm_up(self, most: int, budget_seconds: float | None) -> None:
         """Record the usual graphs. With a budget, the batch size is the fastest within it; without, it is `most`."""
-        usual = [self._canvas.place(*shape) for shape in ((16, 9), (4, 3), (1, 1))]
-        shapes = list(dict.fromkeys((at.input_height, at.input_width, 3) for at in usual))
-        self.batch_size = most = most if budget_seconds is None else min(most, GRAPH_SIZES[-1])
-        rates: dict[int, float] = {}
-        for count in [*(size for size in GRAPH_SIZES if size < most), most]:
-            try:
-                seconds = [self._time(torch.zeros((count, *shape), dtype=torch.uint8)) for shape in shapes]
-            except torch.OutOfMemoryError:
-                if not rates:
-                    raise
-                self.batch_size = max(rates)
-                self.shrink()  # decoders and other shapes need room too
-                return self.warm_up(self.batch_size, budget_seconds)
-            if rates and budget_seconds is not None and max(seconds) > budget_seconds:
-                break
-            rates[count] = count / sum(seconds)
+        self.batch_size = most if budget_seconds is None else min(most, GRAPH_SIZES[-1])
+        while not (rates := self._measure_rates(budget_seconds)):
+            self.shrink()
         if budget_seconds is not None:
             self.batch_size = min(count for count, rate in rates.items() if rate > 0.98 * max(rates.values()))
         self._busy_seconds = 0.0
-        return None
+        torch.cuda.empty_cache()
+
+    def _measure_rates(self, budget_seconds: float | None) -> dict[int, float]:
+        """By batch size. Empty if memory ran out."""
+        usual = [self._canvas.place(*shape) for shape in ((16, 9), (4, 3), (1, 1))]
+        shapes, rates = list(dict.fromkeys((at.input_height, at.input_width, 3) for at in usual)), {}
+        for count in [*(size for size in GRAPH_SIZES if size < self.batch_size), self.batch_size]:
+            try:
+                seconds = [self._time(torch.zeros((count, *shape), dtype=torch.uint8)) for shape in shapes]
+            except torch.OutOfMemoryError:
+                if self.batch_size == 1:
+                    raise
+                return {}
+            if count > 1 and budget_seconds is not None and max(seconds) > budget_seconds:
+                break
+            rates[count] = count / sum(seconds)
+        return rates
 
     def submit(self, runs: Sequence[Tensor]) -> Callable[[], Boxes]:
         count, shape = sum(map(len, runs)), runs[0].shape[1:]
@@ -96,6 +99,12 @@ class CudaEngine(Engine):
             return unpack(first_rows[: 1 + most, :count] if most <= ROWS_COPIED else result[: 1 + most, :count].cpu())
 
         return collect
+
+    def lower_threshold(self, threshold: float) -> bool:
+        if lowered := super().lower_threshold(threshold):
+            self._compute.synchronize()
+            self._forget_graphs()
+        return lowered
 
     def shrink(self) -> None:
         super().shrink()

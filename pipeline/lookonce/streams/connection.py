@@ -10,7 +10,7 @@ from redis.exceptions import AuthenticationError, RedisError
 
 from lookonce.errors import UnfinishedError, UsageError
 from lookonce.streams.private_server import private_server
-from lookonce.urls import has_unescaped_password, scheme_of, without_secrets
+from lookonce.urls import scheme_of, with_escaped_password, without_secrets
 
 __all__ = ["OUTAGES", "Client", "RedisError", "Server", "connect", "create_client"]
 
@@ -37,15 +37,14 @@ def create_client(url: str) -> Client:
 @contextmanager
 def connect(url: str | None) -> Iterator[Server]:
     """A server that answers. A Redis error that escapes the block becomes one line for the user."""
-    if url is not None and (scheme_of(url) not in ("redis", "rediss", "unix") or has_unescaped_password(url)):
+    if url is not None and scheme_of(url) not in ("redis", "rediss", "unix"):
         raise UsageError(
-            "the Redis URL must look like redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH; "
-            "in a password, write / ? # as %2F %3F %23"
+            "the Redis URL must look like redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... or unix:///PATH"
         )
     if url is not None and "decode_responses" in url:
         raise UsageError("take decode_responses out of the Redis URL: lookonce needs its replies as bytes")
     with ExitStack() as stack:
-        url = url or stack.enter_context(private_server())
+        url = with_escaped_password(url, "the Redis URL") if url else stack.enter_context(private_server())
         try:
             server = Server(url, stack.enter_context(create_client(url)))
             server.client.ping()

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import OutOfMemoryError, RedisError, ResponseError
 
 from lookonce.events import Trimmed, encode
 from lookonce.streams.job import Job
@@ -17,8 +17,12 @@ REPORT_SECONDS = 0.5
 TAKE_OVER_MS = 30_000  # a member that has been silent this long is taken for dead
 _COUNT = 1000
 _NOT_STORED = b""  # the id of a `trimmed` event
-# Two members may both have been told of the same loss.
-_FORGET_LOSS = "if redis.call('HINCRBY', KEYS[1], ARGV[1], ARGV[2]) <= 0 then redis.call('HDEL', KEYS[1], ARGV[1]) end"
+# Two members may both have been told of the same loss. Deleting first lets it run on a full Redis.
+_FORGET_LOSS = """
+local left = (redis.call('HGET', KEYS[1], ARGV[1]) or 0) - ARGV[2]
+redis.call('HDEL', KEYS[1], ARGV[1])
+if left > 0 then redis.call('HSET', KEYS[1], ARGV[1], left) end
+"""
 
 Entry = tuple[bytes, dict[bytes, bytes]]
 
@@ -50,7 +54,10 @@ class LoneCursor:
 
     def read(self, block_ms: int | None) -> list[Entry]:
         client, place = self._job.client, {self._job.events_key: self._last}
-        reply, trimmed_to = client.pipeline().xread(place, _COUNT).hget(self._job.info_key, "trimmed").execute()
+        mark = self._job.info_key, "trimmed"  # read on both sides, since a full Redis refuses a transaction
+        before, reply, trimmed_to = client.pipeline(False).hget(*mark).xread(place, _COUNT).hget(*mark).execute()
+        if before != trimmed_to:
+            return []
         entries = _entries(reply)
         known, self._known_trim = self._known_trim, trimmed_to
         if trimmed_to and trimmed_to != known and id_parts(trimmed_to) > id_parts(self._last):
@@ -75,7 +82,10 @@ class GroupCursor:
         self._member, self._start = secrets.token_hex(8), _id_before(since or 0)
         self._claim_from, self._lost = b"0-0", 0
         self._last_count, self._fetched_at = 1, 0.0
-        if not self._create() and since is not None:
+        groups = (
+            job.client.xinfo_groups(job.events_key) if since is not None and job.client.exists(job.events_key) else []
+        )
+        if any(existing["name"] == group.encode() for existing in groups):
             log.info("Group %s exists, so it carries on from its own place and not from the time given", group)
 
     def read(self, block_ms: int | None) -> list[Entry]:
@@ -87,8 +97,10 @@ class GroupCursor:
         except ResponseError as error:
             if "NOGROUP" not in str(error) and not str(error).startswith("UNBLOCKED"):
                 raise
-            self._create()  # Redis has lost it
-            return self.read(block_ms)
+            if self._create():  # it is new, or Redis has lost it
+                return self.read(block_ms)
+            time.sleep(REPORT_SECONDS)
+            return []
         self._last_count, self._fetched_at = max(1, len(entries)), time.monotonic()
         return entries
 
@@ -104,12 +116,16 @@ class GroupCursor:
         return _entries(self._client.xreadgroup(group, self._member, {key: ">"}, count, block_ms))
 
     def _create(self) -> bool:
+        """False while there is no such job, or Redis is full."""
+        if not self._job.exists():
+            return False
         try:
             self._client.xgroup_create(*self._place, id=self._start, mkstream=True)
+        except OutOfMemoryError:
+            return False
         except ResponseError as error:
             if not str(error).startswith("BUSYGROUP"):
                 raise
-            return False
         return True
 
     def report(self, handled: list[Entry], held: list[Entry]) -> None:
@@ -117,14 +133,16 @@ class GroupCursor:
         if ids := [entry_id for entry_id, _ in handled if entry_id]:
             self._client.xack(*self._place, *ids)
         if handled and not handled[0][0]:
-            self._client.eval(_FORGET_LOSS, 1, self._job.info_key, self._job.lost_field(self._place[1]), -self._lost)
+            self._client.eval(_FORGET_LOSS, 1, self._job.info_key, self._job.lost_field(self._place[1]), self._lost)
         if ids := [entry_id for entry_id, _ in held if entry_id]:
             with suppress(ResponseError):  # the group is gone, which the next read mends
                 self._client.xclaim(*self._place, self._member, 0, ids, justid=True)
 
     def settled(self) -> bool:
         """Whether no member, dead or alive, still holds an event."""
-        return not self._client.xpending(*self._place)["pending"]
+        with suppress(ResponseError):  # the group is yet to be made
+            return not self._client.xpending(*self._place)["pending"]
+        return False
 
     def close(self) -> None:
         """Hand what was fetched but not handled to the next member at once, by making it look long abandoned."""

@@ -33,6 +33,16 @@ class Progress(msgspec.Struct, omit_defaults=True):
         return self.seq - (self.status is not None)
 
 
+class CameraStatus(msgspec.Struct):
+    """As the job's runner last saw it."""
+
+    state: str
+    rate: float
+    frames: int  # these two since the runner started
+    dropped: int
+    last_error: str | None
+
+
 class Job:
     def __init__(self, client: Client, name: str) -> None:
         self.client, self.name = client, check_name(name)
@@ -65,6 +75,12 @@ class Job:
 
     def file_names(self) -> list[str]:
         return [name.decode() for name, _ in self.client.hscan_iter(self.files_key, count=5000)]
+
+    def cameras(self) -> dict[str, CameraStatus]:
+        return msgspec.json.decode(self.client.hget(self.info_key, "cameras") or b"{}", type=dict[str, CameraStatus])
+
+    def set_cameras(self, cameras: dict[str, CameraStatus]) -> None:
+        self.client.hset(self.info_key, "cameras", msgspec.json.encode(cameras))
 
     def exists(self) -> bool:
         return bool(self.client.exists(self.info_key))

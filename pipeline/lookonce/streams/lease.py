@@ -44,6 +44,10 @@ class Lease:
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep, daemon=True)
 
+    @property
+    def unreachable(self) -> bool:
+        return time.monotonic() - self.reached_at > 2 * _RENEW_SECONDS + 0.5
+
     def __enter__(self) -> "Lease":
         self._refuse_eviction()
         if not self._hold():

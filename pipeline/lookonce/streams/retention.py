@@ -61,7 +61,8 @@ def backlogs(job: Job) -> dict[str, Backlog]:
     found = {}
     for group in client.xinfo_groups(events) if client.exists(events) else ():
         delivered = group["last-delivered-id"]
-        steps = client.pipeline().xpending(events, group["name"]).xrange(events, b"(" + delivered, count=1)
+        steps = client.pipeline(transaction=False)  # a full Redis refuses even reads in one
+        steps.xpending(events, group["name"]).xrange(events, b"(" + delivered, count=1)
         pending, following, first, length, now = steps.xrange(events, count=1).xlen(events).time().execute()
         if not following:
             unread = 0

@@ -7,6 +7,8 @@ from contextlib import ExitStack, closing, suppress
 from datetime import datetime, timedelta
 from typing import TypedDict, Unpack
 
+import msgspec
+
 from lookonce.config import seconds_of
 from lookonce.errors import UsageError
 from lookonce.events import Event, Frame, JobEnd, Trimmed, decode
@@ -113,7 +115,7 @@ class Subscription:
         report_at, filtered = time.monotonic() + cursors.REPORT_SECONDS, bool(self._sources or self._labels)
         for _, fields in self._entries[self._handled :]:
             stored = fields.get(b"json")  # someone else's entry may have none
-            if stored and (event := decode(stored)) and (not filtered or self._wanted(event)):
+            if stored and (event := _decoded(stored)) and (not filtered or self._wanted(event)):
                 if type(event) is Trimmed:
                     log.warning("%s events were trimmed before they were read", event.events or "Some")
                 yield event, stored
@@ -150,6 +152,15 @@ class Subscription:
         if self._labels and isinstance(event, Frame):
             return any(found.label in self._labels for found in event.detections)
         return True
+
+
+def _decoded(stored: bytes) -> Event | None:
+    """Raising would stop each member of a group in turn, for ever."""
+    try:
+        return decode(stored)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        log.warning("Skipping an entry that is no event: %s", error)
+        return None
 
 
 def unix_time(moment: Moment) -> float:

@@ -28,7 +28,7 @@ def start_from(base: Model, labels: tuple[str, ...], head: Head, backbone: Weigh
     kept = {name: array for name, array in known.items() if same_head or not name.startswith(f"{last}.")}
     weights = _random_weights(architecture, seed) | kept
     if base.weights and not same_head and isinstance(head, Region):
-        _copy_rows(base, labels, len(head.anchors), last, weights)
+        _copy_rows(base, labels, np.array(head.anchors), last, weights)
     model = replace(base, architecture=architecture, weights=weights, labels=labels)
     return Start(model, {int(name.split(".")[0]) for name in kept})
 
@@ -67,13 +67,18 @@ def _random_weights(architecture: Architecture, seed: int) -> Weights:
     return weights
 
 
-def _copy_rows(base: Model, labels: tuple[str, ...], anchors: int, last: int, weights: Weights) -> None:
-    """Those for the box, the objectness, and each class that keeps its name."""
+def _copy_rows(base: Model, labels: tuple[str, ...], anchors: np.ndarray, last: int, weights: Weights) -> None:
+    """Each anchor takes the nearest old one's box, objectness, and classes that keep their names."""
+    assert isinstance(base.architecture.head, Region)
+    stretches = np.log(np.array(base.architecture.head.anchors) / anchors[:, None])  # [new, old, 2]
+    nearest = np.abs(stretches).sum(axis=2).argmin(axis=1)
     shared = [label for label in labels if label in base.labels]
     new_fields, old_fields = (
         [*range(5), *(5 + names.index(label) for label in shared)] for names in (labels, base.labels)
     )
     for name, old in base.weights.items():
         if name.startswith(f"{last}."):
-            new = weights[name].reshape(anchors, 5 + len(labels), -1)
-            new[:, new_fields] = old.reshape(anchors, 5 + len(base.labels), -1)[:, old_fields]
+            new = weights[name].reshape(len(anchors), 5 + len(labels), -1)
+            new[:, new_fields] = old.reshape(len(anchors), 5 + len(base.labels), -1)[nearest][:, old_fields]
+            if name.endswith("bias"):  # so that its boxes start out the size that they were
+                new[:, 2:4, 0] += stretches[np.arange(len(anchors)), nearest]

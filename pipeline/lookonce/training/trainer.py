@@ -110,18 +110,18 @@ def _base_model(config: TrainConfig, model_config: ModelConfig) -> Model:
 
 def _read_data(config: TrainConfig, model_config: ModelConfig, base: Model) -> tuple[Dataset, Dataset]:
     given = read_labels(model_config.labels) if model_config.labels else None
-    examples, labels = read_dataset(config.data, [config.split] if config.split else ["trainval", "train", ""], given)
+    examples, labels = read_dataset(config.data, config.split, labels=given)
     if len(set(labels)) < len(labels):
         raise UsageError(f"two classes are named {max(labels, key=labels.count)!r}")
-    if not given and set(labels) == set(base.labels):
-        labels = base.labels
     held_out: list[Example] = []
     if config.val_split:
         if config.data.is_file():
             raise UsageError("--val-split needs --data to be a folder")
-        held_out = read_dataset(config.data, [config.val_split], labels).examples
+        held_out = read_dataset(config.data, config.val_split, labels=labels).examples
     elif (count := min(int(len(examples) * _HELD_OUT_SHARE), _MAX_HELD_OUT)) >= _MIN_HELD_OUT:
         held_out = [examples[at] for at in np.random.default_rng(config.seed).permutation(len(examples))[:count]]
+    if not given and set(labels) == set(base.labels):  # only now, since class numbers are in the data's own order
+        labels = base.labels
     apart = {example.path for example in held_out}
     examples = [example for example in examples if example.path not in apart]
     if not any(example.objects for example in examples):

@@ -34,11 +34,20 @@ class Sampler:
     _SLACK_SECONDS = 0.001
 
     def __init__(self, fps: float | None) -> None:
-        self._fps = fps
+        self.fps = fps
         self._last_slot = -1
 
+    def share_of(self, shed: int, seconds: float) -> int:
+        """How many it would have taken of the frames that were shed just before this time."""
+        if self.fps is None or not shed:
+            return shed
+        return max(0, min(shed, self._slot(seconds, self.fps) - self._last_slot - 1))
+
+    def _slot(self, seconds: float, fps: float) -> int:
+        return floor((seconds + self._SLACK_SECONDS) * fps)
+
     def takes(self, seconds: float) -> bool:
-        if self._fps is None:
+        if self.fps is None:
             return True
-        previous, self._last_slot = self._last_slot, floor((seconds + self._SLACK_SECONDS) * self._fps)
+        previous, self._last_slot = self._last_slot, self._slot(seconds, self.fps)
         return self._last_slot > previous

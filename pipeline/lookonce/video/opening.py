@@ -24,7 +24,7 @@ _WEB = "http,https,tcp,tls,crypto,httpproxy"
 _RTSP = "rtsp,rtsps,rtp,srtp,udp,tcp,tls"
 _RTMP = "rtmp,rtmps,tcp,tls"
 _PROTOCOLS = {"http": _WEB, "https": _WEB, "rtsp": _RTSP, "rtsps": _RTSP, "rtmp": _RTMP, "rtmps": _RTMP}
-_OPEN_SECONDS, _CAMERA_READ_SECONDS, _FILE_READ_SECONDS = 10.0, 5.0, 30.0
+OPEN_SECONDS, _CAMERA_READ_SECONDS, _FILE_READ_SECONDS = 10.0, 5.0, 30.0
 
 
 def open_container(source: Source, playlist: LocalPlaylist | None, gpu: int | None = None) -> InputContainer:
@@ -47,15 +47,18 @@ def open_container(source: Source, playlist: LocalPlaylist | None, gpu: int | No
             options["format_whitelist"] = _FORMATS.replace("hls,", "")
     else:
         options |= {"protocol_whitelist": _PROTOCOLS.get(scheme, scheme), "tls_verify": "1"}
-        if authorities := ssl.get_default_verify_paths().cafile:
+        if authorities := source.certificate or ssl.get_default_verify_paths().cafile:
             options["ca_file"] = authorities
+        if source.certificate_name:
+            options["verifyhost"] = source.certificate_name
         if scheme.startswith("rtsp"):
             options |= {"format_whitelist": "rtsp,mpegts", "rtsp_flags": "prefer_tcp"}
+            options |= {"rtsp_transport": source.transport} if source.transport else {}
         elif scheme.startswith("http"):
             options["seg_max_retry"] = "3"
         if source.live:
             options["analyzeduration"] = "500000"  # microseconds; what is analysed arrives that much late
-        extra["timeout"] = (_OPEN_SECONDS, _CAMERA_READ_SECONDS if source.live else _FILE_READ_SECONDS)
+        extra["timeout"] = (OPEN_SECONDS, _CAMERA_READ_SECONDS if source.live else _FILE_READ_SECONDS)
     # `options` also reach the decoders that FFmpeg runs to learn about the streams.
     limits = {"max_pixels": str(MAX_PIXELS)}
     container: InputContainer = av.open(location, "r", options=limits, container_options=options, **extra)

@@ -48,6 +48,8 @@ class Picture:
     index: int = 0  # among the source's decoded frames
     pts_s: float = 0.0
     share_read: float = 0.0  # of the file, from 0 to 1; 0 where its length is unknown
+    arrived_at: float = 0.0  # by the monotonic clock, when the packet that completed it was read
+    shed: int = 0  # a camera's frames that were thrown away undecoded, just before this one
 
     @property
     def size(self) -> tuple[int, int]:

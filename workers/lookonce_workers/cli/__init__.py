@@ -43,7 +43,8 @@ def run(**values: Any) -> int:
     """
     from lookonce_workers.cli.run import run_and_report
 
-    return run_and_report(options.to_config(values), options.redis_options(values))
+    followed = None if values["sources"] or values["sources_from"] or values["demo"] else values["config"]
+    return run_and_report(lambda: options.to_config(values), followed, options.redis_options(values))
 
 
 @lookonce.command(epilog=options.EPILOG)
@@ -116,7 +117,7 @@ def train(**values: Any) -> None:
 
 @lookonce.command("eval")
 @options.apply(options.DATA)
-@click.option("--split", metavar="NAME", help="What to score on. [default: test, val, valid, or all there is]")
+@click.option("--split", metavar="NAME", help="What to score on. [default: test, val, or all there is]")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
 @options.apply(options.CONFIG, *options.MODEL)
 def evaluate(data: Path, split: str | None, as_json: bool, **values: Any) -> None:
@@ -156,7 +157,7 @@ def job_list(**values: Any) -> None:
 @options.apply(options.CONFIG, *options.STREAM)
 @click.argument("name", required=False)
 def job_status(name: str | None, **values: Any) -> None:
-    """Show how far each of a job's sources has got."""
+    """Show how far each of a job's files has got, and how each camera is doing."""
     from lookonce_workers.cli.jobs import show_status
 
     show_status(options.to_config(values | ({"job": name} if name else {})))

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from lookonce.analytics.analyst import Analyst, with_weak_boxes
+from lookonce.analytics.analyst import Analyst
 from lookonce.batching import Item, rules_of
 from lookonce.config import Config
 from lookonce.decoding import Decoding
 from lookonce.events import End, Frame, encode
 from lookonce.models.loading import load_model
-from lookonce.sources import resolve_sources
+from lookonce.sources import check_rules, resolve_sources
 from lookonce.tasks import Task
 from lookonce.video.annotate import Annotator, plan_outputs
 from lookonce_workers.cli.progress import show_progress
@@ -25,8 +25,9 @@ log = logging.getLogger(__name__)
 
 def detect_to_stdout(config: Config, annotate: Path | None) -> int:
     sources = resolve_sources(config)
-    model, threshold = with_weak_boxes(load_model(config.model), config.model, sources)
-    analyst = Analyst(model.labels, threshold)
+    model = load_model(config.model)
+    check_rules(sources, model.labels, config.model)
+    analyst = Analyst(model.labels, model.threshold if config.model.by_score else None)
     annotator = Annotator(plan_outputs(annotate, sources)) if annotate else None
     from lookonce.nvdec import decoding_gpu  # torch takes a second, which a user's mistake needn't wait for
     from lookonce.predictor import Predictor

@@ -6,7 +6,7 @@ from datetime import datetime
 from lookonce.config import Config
 from lookonce.errors import UsageError
 from lookonce.streams.connection import Client, connect
-from lookonce.streams.job import Job, Progress
+from lookonce.streams.job import CameraStatus, Job, Progress
 from lookonce_workers.cli.terminal import counted, printable
 
 
@@ -22,10 +22,11 @@ def list_jobs(config: Config) -> None:
 def show_status(config: Config) -> None:
     with connect(config.redis.url) as server:
         job = _existing(server.client, config.job) if config.job else Job.latest(server.client)
-        progress = job.progress()
-        rows = [_source_row(source, progress.get(source)) for source in sorted({*progress, *job.file_names()})]
-        print(f"Job {job.name} ({job.state()}) has {counted(job.event_count(), 'event')} in {job.events_key}")
-    _print_table(("SOURCE", "STATE", "FRAMES", "ERROR"), rows)
+        progress, state = job.progress(), job.state()
+        rows = [_camera_row(name, camera, state == "running") for name, camera in sorted(job.cameras().items())]
+        rows += [_file_row(name, progress.get(name)) for name in sorted(job.file_names())]
+        print(f"Job {job.name} ({state}) has {counted(job.event_count(), 'event')} in {job.events_key}")
+    _print_table(("SOURCE", "STATE", "FRAMES", "RATE", "DROPPED", "LAST ERROR"), rows)
 
 
 def delete_job(config: Config, name: str) -> None:
@@ -43,12 +44,15 @@ def _existing(client: Client, name: str) -> Job:
     return job
 
 
-def _source_row(source: str, stored: Progress | None) -> tuple[str, ...]:
+def _camera_row(name: str, camera: CameraStatus, running: bool) -> tuple[str, ...]:
+    state, rate = (camera.state, f"{camera.rate:.1f}") if running else ("stopped", "-")
+    return name, state, f"{camera.frames:,}", rate, f"{camera.dropped:,}", camera.last_error or ""
+
+
+def _file_row(source: str, stored: Progress | None) -> tuple[str, ...]:
     if stored is None:
-        return source, "waiting", "0", ""
-    if stored.epoch:
-        return source, "camera", "-", ""
-    return source, stored.status or "started", f"{stored.frames:,}", stored.error or ""
+        return source, "waiting", "0", "-", "-", ""
+    return source, stored.status or "started", f"{stored.frames:,}", "-", "-", stored.error or ""
 
 
 def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -2,20 +2,25 @@
 
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from lookonce.config import Config
-from lookonce_workers import run
 from lookonce_workers.cli.progress import show_progress
 from lookonce_workers.cli.terminal import counted, printable
+from lookonce_workers.edits import Edits
+from lookonce_workers.runner import run_job
 from lookonce_workers.summary import Summary
 
 _MOST_LISTED = 10
 
 
-def run_and_report(config: Config, redis_options: list[str]) -> int:
+def run_and_report(load: Callable[[], Config], followed: Path | None, redis_options: list[str]) -> int:
+    """`followed` is the config file, if the sources are its own."""
+    edits = Edits(followed, load) if followed and followed.is_file() else None
+    config = edits.config if edits else load()
     with show_progress(bar=sys.stderr.isatty()) as on_progress:
-        summary = run(config, on_progress)
+        summary = run_job(config, on_progress, edits)
     for line in _report(summary, redis_options if config.redis.url else []):
         print(printable(line))
     return summary.exit_status

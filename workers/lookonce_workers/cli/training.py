@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lookonce.config import ModelConfig, TrainConfig
+from lookonce.models.labels import read_labels
 from lookonce.models.loading import load_model
 from lookonce_workers.cli.progress import show_steps
 from lookonce_workers.cli.terminal import counted, printable
@@ -30,8 +31,12 @@ def train_and_report(config: TrainConfig, model_config: ModelConfig) -> None:
 def evaluate_and_report(config: ModelConfig, data: Path, split: str | None, as_json: bool) -> None:
     from lookonce.training.datasets import read_dataset
 
-    model = load_model(config)
-    dataset = read_dataset(data, [split] if split else ["test", "val", "valid", ""], numbered=model.labels)
+    model, given = load_model(config.model_copy(update={"labels": None})), read_labels(config.labels or ())
+    # Names that the model has already can only be meant for the data. Others are for the model, as elsewhere.
+    names_the_data = bool(given) and set(given) <= set(model.labels)
+    if given and not names_the_data:
+        model = load_model(config)
+    dataset = read_dataset(data, split, ("test", "val"), given if names_the_data else None, numbered=model.labels)
     from lookonce.training.evaluation import evaluate  # torch takes a second, which a user's mistake needn't wait for
 
     with show_steps(bar=sys.stderr.isatty()) as on_progress:

@@ -21,16 +21,16 @@ class _Tile:
     name: str
     live: bool
     state: str
-    error: str | None = None
+    error: str | None = None  # the last one
     frames: int = 0
     share: float | None = None
 
 
 class Board:
-    def __init__(self, job: str, cameras: Iterable[str], tally: metrics.Tally) -> None:
+    def __init__(self, job: str, tally: metrics.Tally) -> None:
         self.status: Status | None = None
         self._job, self._tally, self._lock = job, tally, threading.Lock()
-        self._tiles = {name: _Tile(name, True, "connecting") for name in cameras}
+        self._tiles: dict[str, _Tile] = {}
         self._ended: dict[str, _Tile] = {}
         self._watched_until: dict[str, float] = {}
         self._pictures: dict[str, tuple[int, bytes]] = {}  # each with a number that rises
@@ -52,13 +52,21 @@ class Board:
             for notice in notices:
                 name = notice.source
                 match notice:
-                    case SourceUp():
-                        self._tiles[name] = _Tile(name, True, "up")
-                    case SourceDown():
+                    case SourceUp() if name in self._tiles:
+                        self._tiles[name].state = "up"
+                    case SourceDown() if name in self._tiles:
                         self._tiles[name] = _Tile(name, True, "down", notice.error)
                     case End():
                         self._end(_Tile(name, False, notice.status, notice.error, notice.frames, 1))
             self._pictures |= {name: (time.monotonic_ns() // 1000, jpeg) for name, jpeg in pictures.items()}
+
+    def reset_camera(self, name: str, error: str | None = None) -> None:
+        with self._lock:
+            self._tiles[name] = _Tile(name, True, "connecting", error)
+
+    def remove_camera(self, name: str) -> None:
+        with self._lock:
+            self._tiles.pop(name, None)
 
     def mark_unfinished(self, name: str, cause: str) -> None:
         with self._lock:

@@ -35,7 +35,7 @@ class Tile {
     const rate = Math.max(0, source.frames - first.frames) / (time - first.time);
     const texts = {
       ".state": source.state === "ok" ? "done" : source.state,
-      ".error": source.error ?? "",
+      ".error": active ? "" : (source.error ?? ""),
       ".rate": active && time > first.time ? `${rate < 100 ? rate.toFixed(1) : whole(rate)} fps` : "–",
       ".latency": active && timed ? `${whole((1000 * seconds) / timed)} ms` : "–",
       ".frames": whole(source.frames),
