@@ -32,7 +32,7 @@ def camera_clip(path, width, height):
             noisy = planes.clip(0, 247) + random.integers(0, 8, planes.shape, np.uint8)
             target.mux(stream.encode(av.VideoFrame.from_ndarray(noisy, "yuv420p")))
         target.mux(stream.encode())
-    return clip_of_length(path, 20_000, path.with_suffix(".h264"))
+    return clip_of_length(path, 20_000 * 640 // width, path.with_suffix(".h264"))
 
 
 def measure(predictor, clip, files, gpu):

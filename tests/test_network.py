@@ -75,7 +75,7 @@ def test_the_eager_engine_runs_in_fp16_and_catches_overflow(device):
 def test_an_engine_leaves_torchs_thread_count_alone():
     before, seen = torch.get_num_threads(), []
     model = seeded_model(ODD_LAYERS)
-    create_engine(model, "cpu")(noise(model, 32))
+    create_engine(model, "cpu").submit([noise(model, 32)])()
     thread = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
     thread.start()
     thread.join()

@@ -121,8 +121,14 @@ class Inference:
             call.result.set_exception(error)
 
 
+def limit_spinning() -> None:
+    """Before torch loads. Beside a decoder, OpenMP's long default wait for another thread can take the core it needs."""
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+
+
 def _load(model: "Model", config: "ModelConfig", threads: int) -> tuple["Predictor", Device]:
     os.environ.pop("OMP_NUM_THREADS", None)  # Ray sets it to 1; without it, torch counts the physical cores
+    limit_spinning()
     import torch
 
     from lookonce.nvdec import decoding_gpu

@@ -3,7 +3,8 @@
 import ctypes
 import os
 import platform
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from threading import Barrier
 
@@ -15,7 +16,7 @@ from lookonce.engines.base import Engine
 from lookonce.models.layers import LEAKY_SLOPE, Conv, Shape
 from lookonce.models.model import Model
 from lookonce.models.network import Network
-from lookonce.yolo import Selection
+from lookonce.yolo import Boxes, Selection
 
 _POST_OPS = {
     "leaky": ("leaky_relu", [LEAKY_SLOPE]),
@@ -51,18 +52,34 @@ class CpuEngine(Engine):
         self._cores = torch.get_num_threads()
         small = architecture.parameter_count < _SMALL_NETWORK_PARAMETERS
         self._uses_streams = small and self._cores > 1
+        self._latest: list[Future[Boxes]] = []
         self.batch_size = max(32, _IMAGES_PER_STREAM * self._cores) if small else _IMAGES_AT_ONCE
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        images = pixels.permute(0, 3, 1, 2)
-        if self._uses_streams and len(images) >= self._cores:
-            shares = images.split(min(_IMAGES_PER_STREAM, len(images) // self._cores))
-            return torch.cat(list(_single_threaded_pool(self._cores, os.getpid()).map(self._run, shares)))
-        return torch.cat([self._run(share) for share in images.split(_IMAGES_AT_ONCE)])
+        return torch.cat([self._run(share) for share in pixels.split(_IMAGES_AT_ONCE)])
+
+    def submit(self, runs: Sequence[Tensor]) -> Callable[[], Boxes]:
+        """With streams this returns at once, so that a core that is done can start on the next batch."""
+        count = sum(map(len, runs))
+        idle = all(share.done() for share in self._latest)
+        if not self._uses_streams or (idle and count < self._cores):  # then all cores on one image are the quickest
+            return super().submit(runs)
+        pool, size = (
+            _single_threaded_pool(self._cores, os.getpid()),
+            max(1, min(_IMAGES_PER_STREAM, count // self._cores)),
+        )
+        pixels = torch.cat(list(runs)) if runs[1:] else runs[0]
+        self._latest = shares = [pool.submit(self._find, pixels, start, size) for start in range(0, count, size)]
+        return lambda: Boxes(*map(torch.cat, zip(*(share.result() for share in shares), strict=True)))
 
     @torch.inference_mode()
-    def _run(self, images: Tensor) -> Tensor:
-        shared = self._first_shared_layer
+    def _find(self, pixels: Tensor, start: int, size: int) -> Boxes:
+        found = self._detect(self._run(pixels[start : start + size]))
+        return found._replace(images=found.images + start)
+
+    @torch.inference_mode()
+    def _run(self, pixels: Tensor) -> Tensor:
+        images, shared = pixels.permute(0, 3, 1, 2), self._first_shared_layer
         maps = [self._network(image.to(self.dtype).div_(255), stop=shared) for image in images.split(1)]
         output: Tensor = self._network(torch.cat(maps), start=shared)
         return output
@@ -107,7 +124,7 @@ class FusedConv(nn.Module):
         self._kernel, self._bias = kernel, bias
         self._geometry = ([layer.padding] * 2, [layer.stride] * 2, [1, 1], layer.groups)
         self._post_op = _POST_OPS[layer.activation]
-        self._by_shape: dict[torch.Size, Tensor] = {}
+        self._by_case: dict[tuple[torch.Size, int], Tensor] = {}
         self._by_layout: dict[bytes, Tensor] = {}
 
     def forward(self, x: Tensor) -> Tensor:
@@ -118,9 +135,10 @@ class FusedConv(nn.Module):
         return output
 
     def _packed_for(self, shape: torch.Size) -> Tensor:
-        """The best order depends on the batch size, and given another, oneDNN would reorder at every call."""
-        if shape not in self._by_shape:
+        """The best order depends on the shape and the threads. Given another, oneDNN would reorder at every call."""
+        case = shape, torch.get_num_threads()
+        if case not in self._by_case:
             packed = torch.ops.mkldnn._reorder_convolution_weight(self._kernel, *self._geometry, shape)
             layout = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
-            self._by_shape[shape] = self._by_layout.setdefault(layout, packed)
-        return self._by_shape[shape]
+            self._by_case[case] = self._by_layout.setdefault(layout, packed)
+        return self._by_case[case]

@@ -49,9 +49,15 @@ def _fastest(layer: Conv, source: Shape, kernel: Tensor, bias: Tensor, pool: boo
 
 
 def choose_tiling(layer: Conv, source: Shape, pool: bool) -> Tiling:
+    """From a sweep on an H100, among those that fit the 99 KB of shared memory that smaller cards have."""
     run, filters = (layer.size + pool * layer.stride) * source.channels, layer.filters * (4 if pool else 1)
+    width = 32 if filters <= 32 else 64 if filters <= 64 else 128
+    if pool and filters >= 256:
+        return Tiling(places=64, filters=256, depth=32, warps=4, stages=4)
+    if run > 128:
+        return Tiling(places=128, filters=width, depth=64, warps=4, stages=3)
     depth = 16 if run <= 16 else 32 if run < 128 else 64
-    return Tiling(128, 32 if filters <= 32 else 64 if filters <= 64 else 128, depth, 4, 3)
+    return Tiling(places=128 if width < 128 else 64, filters=width, depth=depth, warps=4, stages=2)
 
 
 class DenseConv(nn.Module):

@@ -162,10 +162,10 @@ def dense(x: Tensor, matrix: Tensor, bias: Tensor, layer: Conv, pool: bool, tili
     return out
 
 
-def depthwise(x: Tensor, kernel: Tensor, bias: Tensor, layer: Conv, block: tuple[int, int] | None = None) -> Tensor:
+def depthwise(x: Tensor, kernel: Tensor, bias: Tensor, layer: Conv) -> Tensor:
     """`kernel` is [S, S, C] in float32."""
     out = _output(x, layer.filters, layer.size, layer.stride, layer.padding, x.dtype)
-    (units, unit), (programs, block) = _in_units(x), _blocks(out, block)
+    (units, unit), (programs, block) = _in_units(x), _blocks(out)
     _depthwise[programs](
         x, kernel, bias, out, out[:, 0].numel(), *x.shape[2:], *out.shape[2:], units, layer.stride, layer.padding,
         unit, layer.size, layer.activation, *block,
@@ -176,7 +176,7 @@ def depthwise(x: Tensor, kernel: Tensor, bias: Tensor, layer: Conv, block: tuple
 def finish(sums: Tensor, bias: Tensor, layer: Conv, pool: bool) -> Tensor:
     """For another library's convolution. Without pooling it works in place; with it, both sides must be even."""
     out = _output(sums, layer.filters, 2, 2, 0, sums.dtype) if pool else sums
-    (units, unit), (programs, block) = _in_units(sums), _blocks(out, None)
+    (units, unit), (programs, block) = _in_units(sums), _blocks(out)
     _finish[programs](sums, bias, out, out[:, 0].numel(), out.shape[3], units, unit, layer.activation, pool, *block)
     return out
 
@@ -191,7 +191,7 @@ def _in_units(x: Tensor) -> tuple[int, int]:
     return x.shape[1] // unit, unit
 
 
-def _blocks(out: Tensor, block: tuple[int, int] | None) -> tuple[tuple[int], tuple[int, int]]:
+def _blocks(out: Tensor) -> tuple[tuple[int], tuple[int, int]]:
     channels = 64 if out.shape[1] % 64 == 0 else 32
-    places, channels = block or (2048 // channels, channels)
+    places = 2048 // channels
     return (triton.cdiv(out[:, 0].numel(), places) * triton.cdiv(out.shape[1], channels),), (places, channels)

@@ -75,7 +75,7 @@ def train(
         pass
     store = PictureStore(training.examples, feed.store_canvas, device, config.output.parent, progress_until_stopped)
     try:
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True), torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]):
             model = replace(
                 start.model, weights=fit(start, feed, store, config, checkpoint, on_progress, stop_requested)
             )

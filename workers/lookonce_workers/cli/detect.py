@@ -17,6 +17,7 @@ from lookonce.sources import check_rules, resolve_sources
 from lookonce.tasks import Task
 from lookonce.video.annotate import Annotator, plan_outputs
 from lookonce_workers.cli.progress import show_progress
+from lookonce_workers.inference import limit_spinning
 from lookonce_workers.signals import StopRequest
 from lookonce_workers.summary import Status, exit_status, log_notice
 
@@ -29,6 +30,7 @@ def detect_to_stdout(config: Config, annotate: Path | None) -> int:
     check_rules(sources, model.labels, config.model)
     analyst = Analyst(model.labels, model.threshold if config.model.by_score else None)
     annotator = Annotator(plan_outputs(annotate, sources)) if annotate else None
+    limit_spinning()
     from lookonce.nvdec import decoding_gpu  # torch takes a second, which a user's mistake needn't wait for
     from lookonce.predictor import Predictor
 
