@@ -27,7 +27,7 @@ from tests.servers import RedisServer, wait_until
 from tests.test_run import samples
 
 KEY = "lookonce:{main}:events"
-SETTLE_SECONDS, SECONDS = 4, 15
+SETTLE_SECONDS, SECONDS = 2, 10
 MOST_DROPPED = 0.01
 
 
@@ -180,7 +180,7 @@ def measure(rig):
 
 
 def soak(rig, minutes):
-    """Every 5 s one of six cameras dies or returns, or is replaced by one with a new name. Redis stops once for 30 s."""
+    """Every 5 s one of six cameras dies for a while, or is replaced under a new name. Redis stops once for 30 s."""
     chance, senders, rows, started, frozen = random.Random(0), {}, [], time.monotonic(), False
     names = [f"c{index}" for index in range(6)]
     with ExitStack() as stack, rig.job(names, "--retain", "1m", "--track", "--fps", 1) as job:

@@ -122,7 +122,7 @@ class Inference:
 
 
 def limit_spinning() -> None:
-    """Before torch loads. Beside a decoder, OpenMP's long default wait for another thread can take the core it needs."""
+    """Before torch loads. Beside a decoder, OpenMP's long wait for another thread can take the core that it needs."""
     os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 

@@ -108,7 +108,7 @@ class Supervisor:
                     self._poll_edits(partial(self._change_cameras, lanes))
                 self._replace_broken()
                 self._look_after_redis()
-                if not self._cameras and not self._files_left and not self._broken and not self._find_files():
+                if not self._live and not self._files_left and not self._broken and not self._find_files():
                     return
             self._health.beat(
                 ready=all(lane.device for lane in lanes) and not self._lease.trouble and not self._stop.requested
