@@ -12,7 +12,7 @@ run: .venv/installed redis
 	$(BIN)/lookonce run --config config.toml $(if $(MODEL),--model "$$MODEL") $(ARGS)
 
 test: lint redis mediamtx
-	$(BIN)/pytest $(ARGS)
+	GOMP_SPINCOUNT=5000 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
