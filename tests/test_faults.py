@@ -110,8 +110,8 @@ def test_a_file_that_crashes_the_decoder_spoils_no_other(model, clip, tmp_path, 
 CRASH_AT_FRAME_13 = """
 import os, lookonce.decoding as decoding
 
-def read_pictures(source, real=decoding.read_pictures):
-    for picture in real(source):
+def read_pictures(source, gpu, real=decoding.read_pictures):
+    for picture in real(source, gpu):
         if picture.index == 13:
             os.kill(os.getpid(), 9)
         yield picture

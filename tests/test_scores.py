@@ -14,7 +14,7 @@ from lookonce.training.annotations import Labelled
 from lookonce.training.datasets import Example
 from lookonce.training.scores import score
 from tests import reference
-from tests.commands import lookonce, refusal
+from tests.commands import lookonce
 from tests.labelled import write_voc
 
 boxes = st.tuples(*[st.integers(0, 2)] * 2, *[st.integers(2, 4)] * 2).map(lambda b: (*b[:2], b[0] + b[2], b[1] + b[3]))
@@ -85,8 +85,9 @@ def test_a_worked_example():
 
 
 def test_classes_that_the_model_lacks_are_named(tmp_path):
-    assert "is labelled 'blue', but the model's classes are aeroplane" in refusal(
-        "eval", "--data", write_voc(tmp_path, test=range(2))
+    assert (
+        "is labelled 'blue', but the model's classes are aeroplane"
+        in lookonce("eval", "--data", write_voc(tmp_path, test=range(2)), status=2).stderr
     )
 
 

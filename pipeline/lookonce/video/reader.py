@@ -112,7 +112,8 @@ class _Video:
         self._codec = self._stream.codec_context
         self._cpu_may_retry = self._codec.is_hwaccel and not source.live
         self._shedder = Shedder() if source.live else None
-        self._arrived_at, self._shed = 0.0, 0
+        self._arrived_at, self._shed, self._bytes_read = 0.0, 0, 0
+        self._size = inf if source.is_remote or source.live or playlist else max(1, container.size)
         self._by_arrival = source.live and source.is_remote and self._format in _CLOCKLESS_FORMATS
         self._threaded = threads and not self._codec.is_hwaccel
         self._threaded &= self._codec.width * self._codec.height > _THREADED_PIXELS
@@ -142,9 +143,8 @@ class _Video:
             if frame.key_frame or not aspect:  # the codec's runs ahead of the frames that it holds back
                 aspect = float(fixed_aspect or self._codec.sample_aspect_ratio or 1)
             orientation = Orientation.of(frame) or orientation  # H.264 may state it once for all that follows
-            yield Picture(
-                frame, orientation, aspect, index, seconds, min(1.0, seconds / duration), self._arrived_at, shed
-            )
+            share = seconds / duration if duration < inf else self._bytes_read / self._size
+            yield Picture(frame, orientation, aspect, index, seconds, min(1.0, share), self._arrived_at, shed)
         if index < 0 and not self._codec.width:  # FFmpeg forgets a size that it refuses
             raise BadMediaError(f"has pictures of no readable size, or over the limit of {MAX_PIXELS:,} pixels")
         if self._damage or index < 0:
@@ -194,6 +194,7 @@ class _Video:
         try:
             for packet in self._container.demux():
                 losses.add(packet)
+                self._bytes_read += packet.size
                 self._note(losses.hole)
                 # In MPEG-TS the flag also marks a mere join between two recordings.
                 if packet.is_corrupt and self._format not in ("mpegts", "hls", "rtsp"):
