@@ -113,7 +113,7 @@ class _Video:
         self._cpu_may_retry = self._codec.is_hwaccel and not source.live
         self._shedder = Shedder() if source.live else None
         self._arrived_at, self._shed, self._bytes_read = 0.0, 0, 0
-        self._size = inf if source.is_remote or source.live or playlist else max(1, container.size)
+        self._size = inf if source.is_remote or source.live or playlist else container.size or inf
         self._by_arrival = source.live and source.is_remote and self._format in _CLOCKLESS_FORMATS
         self._threaded = threads and not self._codec.is_hwaccel
         self._threaded &= self._codec.width * self._codec.height > _THREADED_PIXELS
