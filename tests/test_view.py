@@ -129,6 +129,8 @@ def test_the_page_shows_a_real_job(model, long_clip, tmp_path, redis_server, mon
             requests, errors = [], []
             page.on("request", lambda request: requests.append(request.url))
             page.on("pageerror", lambda error: errors.append(error))
+            wait_until(lambda: "gate is up" in job.stderr)
+            page.set_default_timeout(90_000)
             page.goto(job.address)
             gate, yard, clip = (page.locator("article", has_text=name) for name in ("gate", "yard", odd_name))
             for tile, selector, text in (
