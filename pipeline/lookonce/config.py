@@ -49,7 +49,7 @@ def _check_device(device: str) -> str:
 
 
 Resize = Literal["letterbox", "stretch"]
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 _Name = Annotated[str, AfterValidator(check_name)]
 _Location = Annotated[str, BeforeValidator(_location)]
 _NUMBER = BeforeValidator(_not_boolean)
@@ -141,6 +141,7 @@ class RedisConfig(_Table):
 
 class RayConfig(_Table):
     address: str | None = None
+    max_devices: Annotated[int, Field(ge=1), _NUMBER] | None = None
 
 
 class MetricsConfig(_Table):
@@ -159,6 +160,8 @@ class SourceConfig(_Table):
     certificate: _Location | None = None
     certificate_name: str | None = None
     track: bool | None = None
+    motion: bool | None = None
+    motion_refresh: _Duration = 2.0
     zones: dict[_Name, Annotated[_Points, AfterValidator(check_zone)]] = {}
     lines: dict[_Name, Annotated[_Points, AfterValidator(check_line)]] = {}
 
@@ -177,6 +180,8 @@ class Config(_Table):
     fps: _Positive | None = None
     live: bool = False
     track: bool = False
+    motion: bool = False
+    output: _Location | None = None
     model: ModelConfig = ModelConfig()
     redis: RedisConfig = RedisConfig()
     ray: RayConfig = RayConfig()

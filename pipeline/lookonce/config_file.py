@@ -44,6 +44,8 @@ def _read(path: Path, skip_sources: bool) -> dict[str, Any]:
     for key, built_in in (("name", (BUNDLED, *OFFICIAL)), ("cfg", ()), ("labels", LABEL_SETS)):
         if isinstance(model.get(key), str) and model[key] not in built_in:
             model[key] = beside_the_file(model[key])
+    if values.get("output") and not scheme_of(values["output"]):
+        values["output"] = beside_the_file(values["output"])
     if isinstance(values.get("sources"), list):
         raise UsageError(f"{path}: sources: write one [sources.NAME] table for each, with its url")
     for source in values.get("sources", {}).values():

@@ -60,6 +60,7 @@ class Frame(_SourceEvent, kw_only=True, tag="frame"):
     height: int
     detections: list[Detection] = msgspec.field(default_factory=lambda: [])
     crossings: Sequence[Crossing] = ()
+    reused: bool = False  # the picture was still, so these are an earlier frame's detections
 
 
 class End(_SourceEvent, kw_only=True, tag="end"):

@@ -41,9 +41,12 @@ def file_identities(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
 
 def _rules(rules: Rules) -> dict[str, Any]:
     shapes = {"zones": rules.zones, "lines": rules.lines}
-    return {"track": rules.track, "threshold": rules.threshold, "labels": rules.labels and sorted(rules.labels)} | {
-        kind: json.dumps(dict(named), sort_keys=True) for kind, named in shapes.items()
-    }
+    return {
+        "track": rules.track,
+        "threshold": rules.threshold,
+        "labels": rules.labels and sorted(rules.labels),
+        "motion_refresh": rules.motion_refresh,
+    } | {kind: json.dumps(dict(named), sort_keys=True) for kind, named in shapes.items()}
 
 
 def _local(path: str) -> dict[str, Any]:

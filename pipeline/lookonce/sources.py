@@ -38,6 +38,7 @@ class Rules:
     lines: Mapping[str, Points] = field(default_factory=dict)
     threshold: float | None = None
     labels: tuple[str, ...] | None = None
+    motion_refresh: float | None = None  # if set, a still picture reuses detections for up to so many seconds
 
     @property
     def lowest_score(self) -> float:
@@ -88,7 +89,7 @@ def resolve_sources(config: Config) -> list[Source]:
     entries = config.sources.items() if isinstance(config.sources, dict) else map(_named_entry, config.sources)
     sources: dict[str, Source] = {}
     for name, entry in entries:
-        live, fps, rules = is_camera(entry, config), entry.fps or config.fps, _rules(entry, config.track)
+        live, fps, rules = is_camera(entry, config), entry.fps or config.fps, _rules(entry, config)
         _check_connection(name, entry)
         for own_name, location in _expand(name, entry.url, live):
             source = Source(
@@ -113,9 +114,10 @@ def check_rules(sources: Iterable[Source], labels: Sequence[str], config: ModelC
             raise UsageError(f"{name}: a source's own threshold needs threshold_on and rank_by to be score")
 
 
-def _rules(entry: SourceConfig, track_all: bool) -> Rules | None:
-    track = bool(entry.lines) or (track_all if entry.track is None else entry.track)
-    rules = Rules(track, entry.zones, entry.lines, entry.threshold, entry.labels)
+def _rules(entry: SourceConfig, config: Config) -> Rules | None:
+    track = bool(entry.lines) or (config.track if entry.track is None else entry.track)
+    refresh = entry.motion_refresh if (config.motion if entry.motion is None else entry.motion) else None
+    rules = Rules(track, entry.zones, entry.lines, entry.threshold, entry.labels, refresh)
     return None if rules == Rules() else rules
 
 

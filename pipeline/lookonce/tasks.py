@@ -3,13 +3,22 @@
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from lookonce.bookmarks import Bookmark
 from lookonce.sources import Source
 
 # A file is blamed once the decoder has died this often with that file alone in it, and no further on.
 CRASHES_TO_GIVE_UP = 2
 # Files read at once on a GPU: two for each of the largest cards' seven decoders.
 NVDEC_THREADS = 14
+
+
+class Restart(NamedTuple):
+    """Where reading a file can carry on from."""
+
+    bookmark: Bookmark
+    seq: int  # of the first event after it
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +28,7 @@ class Task:
     source: Source
     epoch: int = 0
     seq: int = 0
+    restart: Restart | None = None
     careful: bool = False  # store each frame before decoding the next, so that a crash takes none with it
     give_up: str | None = None  # end the file with this error, without opening it; or stop reading the camera
 

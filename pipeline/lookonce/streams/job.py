@@ -11,7 +11,7 @@ from lookonce.errors import UsageError
 from lookonce.events import Status
 from lookonce.sources import Source
 from lookonce.streams.connection import Client
-from lookonce.tasks import Task
+from lookonce.tasks import Restart, Task
 
 FORMAT = 1
 _INDEX = "lookonce:jobs"
@@ -26,6 +26,7 @@ class Progress(msgspec.Struct, omit_defaults=True):
     status: Status | None = None  # set once a file has ended
     error: str | None = None
     memory: bytes | None = None  # of the tracker, while a tracked file is unfinished
+    restart: Restart | None = None  # of an unfinished file
 
     @property
     def frames(self) -> int:
@@ -109,7 +110,7 @@ class Job:
                 was = "a camera" if stored.epoch else "a file"
                 raise UsageError(f"{source.name} was {was} in job {self.name}; use another name or another --job")
             elif not stored.status:
-                tasks.append(Task(source, stored.epoch, stored.seq))
+                tasks.append(Task(source, stored.epoch, stored.seq, stored.restart))
         return tasks
 
     def check_resumable(self, settings: dict[str, Any], files: dict[str, dict[str, Any]]) -> None:

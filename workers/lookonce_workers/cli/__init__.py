@@ -97,6 +97,16 @@ def tail(
 
 
 @lookonce.command()
+@click.argument("destination", metavar="OUT", type=Path)
+@options.apply(options.CONFIG, *options.STREAM)
+def export(destination: Path, **values: Any) -> None:
+    """Write a job's stored events to OUT.parquet or OUT.jsonl."""
+    from lookonce_workers.cli.export import export_and_report
+
+    export_and_report(options.to_config(values), destination)
+
+
+@lookonce.command()
 def schema() -> None:
     """Print the JSON Schema of the events."""
     import json
@@ -137,6 +147,18 @@ def convert(output: Path, half: bool, **values: Any) -> None:
     from lookonce.models import loading
 
     loading.convert(options.to_config(values).model, output, half)
+
+
+@lookonce.command()
+@click.argument("sources", nargs=-1, metavar="SOURCE...")
+@click.option("--output", "destination", type=Path, required=True, metavar="FILE", help="The .safetensors to write.")
+@click.option("--frames", type=click.IntRange(8), default=200, help="How many to take from the sources. [default: 200]")
+@options.apply(options.CONFIG, options.MODEL_NAME, *options.MODEL_FILE)
+def quantize(destination: Path, frames: int, **values: Any) -> None:
+    """Calibrate a model for --precision int8 on your own footage, and report how far its detections move."""
+    from lookonce_workers.cli.quantize import quantize_and_report
+
+    quantize_and_report(options.to_config(values), destination, frames)
 
 
 @lookonce.group()

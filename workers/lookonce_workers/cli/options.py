@@ -26,6 +26,7 @@ def _setting(flag: str, key: str, text: str, **details: Any) -> _Decorator:
     return click.option(flag, key.replace(".", "__"), envvar=variable, default=None, help=text, **details)
 
 
+_PRECISION = click.Choice(["auto", "fp32", "bf16", "fp16", "int8"])
 _BASIS = click.Choice(["score", "objectness"])
 
 CONFIG = _setting("--config", "config", "A TOML file of settings.", type=Path, metavar="FILE")
@@ -36,6 +37,7 @@ SOURCES = (
     _setting("--sources-from", "sources_from", "More sources, one a line.", type=Path, metavar="FILE"),
     _setting("--fps", "fps", "Frames to take for each second of video. [default: all]", type=float, metavar="N"),
     _setting("--track/--no-track", "track", "Give each object an id that follows it from frame to frame."),
+    _setting("--motion/--no-motion", "motion", "Skip the network while the picture is still."),
     _setting("--live/--no-live", "live", "Treat every source as a camera."),
 )
 _RESIZE = click.Choice(["letterbox", "stretch"])
@@ -49,20 +51,21 @@ MODEL_FILE = (
     ),
 )
 DEVICE = _setting("--device", "model.device", "[default: auto]", metavar="[auto|cpu|cuda]")
+MODEL_NAME = _setting(
+    "--model",
+    "model.name",
+    "A .safetensors or .weights file, or yolov2[-tiny][-voc]. [default: the bundled lookonce-voc]",
+    metavar="NAME|FILE",
+)
 MODEL = (
-    _setting(
-        "--model",
-        "model.name",
-        "A .safetensors or .weights file, or yolov2[-tiny][-voc]. [default: the bundled lookonce-voc]",
-        metavar="NAME|FILE",
-    ),
+    MODEL_NAME,
     *MODEL_FILE,
     _setting("--nms-iou", "model.nms_iou", "Drop boxes that overlap a better one more. [default: 0.45]", type=float),
     _setting("--threshold-on", "model.threshold_on", "What the threshold tests. [default: score]", type=_BASIS),
     _setting("--rank-by", "model.rank_by", "What makes a box the better one. [default: score]", type=_BASIS),
     _setting("--class-agnostic/--no-class-agnostic", "model.class_agnostic", "Let boxes drop those of other classes."),
     DEVICE,
-    _setting("--precision", "model.precision", "[default: auto]", type=click.Choice(["auto", "fp32", "bf16", "fp16"])),
+    _setting("--precision", "model.precision", "[default: auto]", type=_PRECISION),
     _setting("--batch-size", "model.batch_size", "Most frames in a batch. [default: to suit the device]", type=int),
 )
 DETECTION = (
@@ -108,11 +111,15 @@ STREAM = (
     _setting("--job", "job", "[default: for run, a fresh name, or main with cameras; else the latest]", metavar="NAME"),
 )
 PIPELINE = (
+    _setting("--output", "output", "Also keep the events as Parquet, in this folder or S3 prefix.", metavar="DIR|URL"),
     _setting("--retain", "redis.retain", "How long a camera's events are kept. [default: 1h]", metavar="DURATION"),
     _setting(
         "--retain-limit", "redis.retain_limit", "And for a slow group. [default: 6 times that]", metavar="DURATION"
     ),
     _setting("--ray-address", "ray.address", "A cluster to join. [default: a private local Ray]", metavar="HOST:PORT"),
+    _setting(
+        "--max-devices", "ray.max_devices", "Most GPUs or CPU nodes to use. [default: all]", type=int, metavar="N"
+    ),
     _setting("--metrics-port", "metrics.port", "0 picks a free one. [default: 9464]", type=int, metavar="PORT"),
     _setting("--metrics-host", "metrics.host", "The address to listen on. [default: 127.0.0.1]", metavar="HOST"),
     _setting("--view-token", "metrics.view_token", "The live view's password. Prefer its variable.", metavar="TOKEN"),
