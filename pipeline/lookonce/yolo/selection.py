@@ -21,6 +21,11 @@ class Selection:
     class_agnostic: bool = False
     multi_label: bool = False
 
+    @property
+    def by_score(self) -> bool:
+        """Whether objectness matters only as a factor of the score."""
+        return self.threshold_on == self.rank_by == "score"
+
 
 class Candidates(NamedTuple):
     images: Tensor  # [K] index in the batch, rising
