@@ -1,14 +1,18 @@
 """Real servers on loopback, for the tests to use and to break."""
 
 import io
+import re
 import signal
 import socket
 import subprocess
 import threading
 import time
+import zlib
+from collections.abc import Callable
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
-from http.server import SimpleHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 from PIL import Image
@@ -99,6 +103,47 @@ def file_handler(folder, requests=None, cut_after=None):
             target.write(source.read(cut_after))
 
     return partial(Handler, directory=folder)
+
+
+@dataclass
+class Site:
+    """One file, served under any name, by a server whose manners a test may change."""
+
+    content: bytes
+    has_ranges: bool = True
+    states_size: bool = True
+    headers: dict = field(default_factory=dict)
+    cut_after: int | None = None  # bytes of each response
+    lost_from: int | None = None  # no byte from here on ever arrives
+    statuses: list = field(default_factory=list)  # of the next few answers
+    authorizes: Callable = lambda header: True
+    requests: list = field(default_factory=list)  # the first byte that each asked for
+
+    def __call__(self, *connection):
+        site = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def log_message(self, *_):
+                pass
+
+            def do_GET(self):
+                span = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")) if site.has_ranges else None
+                content, size = site.content, len(site.content)
+                start, stop = (int(span[1]), int(span[2] or size - 1) + 1) if span else (0, size)
+                site.requests.append(start)
+                status = site.statuses.pop(0) if site.statuses else 206 if span else 200
+                if not site.authorizes(self.headers.get("Authorization", "")):
+                    status = 401
+                self.send_response(416 if span and start >= size else status)
+                headers = {"ETag": f'"{zlib.crc32(content)}"'} | site.headers
+                headers |= {"Content-Length": stop - start} if site.states_size else {}
+                headers |= {"Content-Range": f"bytes {start}-{stop - 1}/{size}"} if span else {}
+                for name, value in headers.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(content[: site.lost_from][start:stop][: site.cut_after])
+
+        return Handler(*connection)
 
 
 def camera_handler(rate, frames=10**6):

@@ -7,10 +7,16 @@ import subprocess
 import pytest
 from PIL import Image
 
+from lookonce import downloads
 from tests.clips import assert_clean, packet_spans, scene, write_clip
 from tests.servers import file_handler, free_port, serving
 
 PLAYLIST = "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{}\n#EXT-X-ENDLIST\n"
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(downloads, "RETRY_PAUSES", (0, 0))
 
 
 @pytest.fixture
@@ -45,8 +51,10 @@ def test_a_remote_playlist_opens_no_local_file(read, uploads):
 def test_a_list_disguised_as_video_opens_nothing(read, uploads, content):
     write_clip(uploads / "other.ts")
     (uploads / "a.mp4").write_text(content)
-    frames, end = read(uploads / "a.mp4")
-    assert (frames, end["status"]) == ([], "failed")
+    with serving(file_handler(uploads, requests := [])) as host:
+        for frames, end in (read(uploads / "a.mp4"), read(f"http://{host}/a.mp4")):
+            assert (frames, end["status"]) == ([], "failed")
+    assert set(requests) == {"/a.mp4"}
 
 
 @pytest.mark.parametrize(("missing", "cause"), [(1, "lacks its segment a1.ts"), (2, "lacks its segment a2.ts")])

@@ -8,6 +8,7 @@ from lookonce.config_file import load_config
 from lookonce.errors import UsageError
 from lookonce.sources import resolve_sources
 from lookonce.urls import without_secrets
+from tests.servers import file_handler, serving
 
 FILES = ["a/x.mp4", "a/deep/y.JPG", "b/x.mp4", "b/[1] é 100%d.MOV", "k=v.mp4", "cam1:2.mp4", "c[1]/z.png"]
 STRAYS = ["a/notes.txt", "a/._x.mp4", "a/.cache/z.mp4", "b/take.raw"]
@@ -37,11 +38,17 @@ def names(*sources):
         (["b/[1] é 100%d.MOV", "k=v.mp4", "cam1:2.mp4"], ["b/[1] é 100%d.MOV", "k=v.mp4", "cam1:2.mp4"]),
         (["gate=a/x.mp4", "all=a"], ["gate", "all/x.mp4", "all/deep/y.JPG"]),
         (["a/x.mp4", "a"], ["a/x.mp4", "a/deep/y.JPG"]),
-        (["https://me:secret@host.example/v/a.mp4?key=secret"], ["https://host.example/v/a.mp4"]),
     ],
 )
 def test_names(given, expected):
     assert names(*given) == expected
+
+
+def test_a_url_is_named_without_its_secrets_and_is_checked(tmp_path):
+    with serving(file_handler(tmp_path)) as host:
+        assert names(f"http://me:secret@{host}/a/x.mp4?key=secret") == [f"http://{host}/a/x.mp4"]
+        with pytest.raises(UsageError, match=f"^source http://{host}/nope.mp4 answered with HTTP status 404$"):
+            names("a", f"http://me:secret@{host}/nope.mp4?key=secret")
 
 
 def test_a_loop_of_links_and_a_name_that_is_not_utf_8(tmp_path):

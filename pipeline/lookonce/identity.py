@@ -2,14 +2,11 @@
 
 import hashlib
 import json
-import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from lookonce import downloads
 from lookonce.config import ModelConfig
-from lookonce.errors import UnfinishedError, UsageError
+from lookonce.media_names import as_text
 from lookonce.models.model import Model
 from lookonce.sources import Rules, Source
 from lookonce.urls import without_secrets
@@ -27,16 +24,35 @@ def settings_identity(model: Model, config: ModelConfig) -> dict[str, Any]:
     }
 
 
-def file_identities(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
-    files = [source for source in sources if not source.live]
-    with ThreadPoolExecutor(16) as pool:
-        remote = {source.name: pool.submit(_remote, source.location) for source in files if source.is_remote}
-        return {
-            source.name: {"fps": source.fps}
-            | _rules(source.rules or Rules())
-            | (remote[source.name].result() if source.name in remote else _local(source.location))
-            for source in files
-        }
+def file_identities(sources: Iterable[Source]) -> Mapping[str, dict[str, Any]]:
+    return _FileIdentities({source.name: source for source in sources if not source.live})
+
+
+class _FileIdentities(Mapping[str, dict[str, Any]]):
+    """Each is made when asked for, since a job may have a great many."""
+
+    def __init__(self, files: dict[str, Source]) -> None:
+        self._files = files
+        distinct = {id(source.rules): source.rules for source in files.values()}
+        self._rules = {key: _rules(rules or Rules()) for key, rules in distinct.items()}
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._files
+
+    def __getitem__(self, name: str) -> dict[str, Any]:
+        source = self._files[name]
+        if source.is_remote:
+            place, version = without_secrets(source.location), "ETag or modification time"
+        else:
+            place, version = source.real_path or source.location, "modification time"
+        rules = self._rules[id(source.rules)]
+        return {"fps": source.fps, **rules, "place": as_text(place), "size": source.size, version: source.version}
 
 
 def _rules(rules: Rules) -> dict[str, Any]:
@@ -47,24 +63,3 @@ def _rules(rules: Rules) -> dict[str, Any]:
         "labels": rules.labels and sorted(rules.labels),
         "motion_refresh": rules.motion_refresh,
     } | {kind: json.dumps(dict(named), sort_keys=True) for kind, named in shapes.items()}
-
-
-def _local(path: str) -> dict[str, Any]:
-    try:
-        stat = os.stat(path)
-    except OSError as error:
-        raise UsageError(f"cannot read source {path}: {error.strerror}") from None
-    return {"place": os.path.realpath(path), "size": stat.st_size, "modification time": stat.st_mtime}
-
-
-def _remote(url: str) -> dict[str, Any]:
-    place = without_secrets(url)
-    try:
-        with downloads.get(url) as response:  # not HEAD, since a signed URL is valid for one method only
-            headers = response.headers
-    except downloads.RefusedError as error:
-        raise UsageError(f"source {place} {error}") from None
-    except UnfinishedError as error:
-        raise UnfinishedError(f"source {place} {error}") from None
-    version = headers.get("ETag") or headers.get("Last-Modified")
-    return {"place": place, "size": headers.get("Content-Length"), "ETag or modification time": version}

@@ -1,13 +1,15 @@
 """S3 and servers like it, found and entered by the standard AWS variables and credential chain."""
 
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from lookonce.errors import UnfinishedError, UsageError
 
+_BUCKET, _NOT_UTF_8 = re.compile(r"[A-Za-z0-9._-]+"), re.compile("[\ud800-\udfff]")
 _CONNECTIONS = 64
 _CAUSES = {
     "404": "does not exist",
@@ -45,14 +47,17 @@ def _client() -> Any:
 def split(url: str) -> tuple[str, str]:
     """The bucket and the key, which is taken literally, as the AWS CLI takes it."""
     bucket, _, key = url.partition("://")[2].partition("/")
-    if not bucket or not bucket.isascii() or not all(letter.isalnum() or letter in "._-" for letter in bucket):
-        raise UsageError("an s3:// address is s3://BUCKET/KEY; credentials go in the AWS variables")
+    if not _BUCKET.fullmatch(bucket) or _NOT_UTF_8.search(key):
+        raise UsageError("an s3:// address is s3://BUCKET/KEY, in UTF-8; credentials go in the AWS variables")
     return bucket, key
 
 
 @contextmanager
-def errors(what: str = "") -> Iterator[None]:
-    """Turns boto3's errors into a line that starts with `what`: UsageError if trying again would not help."""
+def errors(what: str = "", causes: Mapping[str, str] | None = None) -> Iterator[None]:
+    """Turns boto3's errors into a line that starts with `what`: UsageError if trying again would not help.
+
+    `causes` words further error codes.
+    """
     from botocore import exceptions
     from urllib3.exceptions import HTTPError
 
@@ -65,7 +70,7 @@ def errors(what: str = "") -> Iterator[None]:
         code = error.response.get("Error", {}).get("Code", "")
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
         passing = status >= 500 or status in (408, 429) or code in _PASSING_CODES
-        cause = _CAUSES.get(code) or f"was answered with HTTP status {status} ({code})"
+        cause = {**_CAUSES, **(causes or {})}.get(code) or f"was answered with HTTP status {status} ({code})"
         raise (UnfinishedError if passing else UsageError)(line(cause)) from None
     except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
         cause = "needs AWS credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"

@@ -1,32 +1,32 @@
 """From what the user lists (files, folders, globs, URLs) to named sources."""
 
-import glob
 import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from itertools import chain, compress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from lookonce import downloads, s3_listing
 from lookonce.analytics.shapes import Points
 from lookonce.config import NAME_PATTERN, Config, ModelConfig, SourceConfig
-from lookonce.errors import UsageError
+from lookonce.errors import LookonceError, UsageError
+from lookonce.local_listing import LocalFile, LocalFiles
+from lookonce.media_names import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from lookonce.media_names import as_text
 from lookonce.text_files import read_text
 from lookonce.urls import scheme_of, with_escaped_password, without_secrets
 
-IMAGE_SUFFIXES = tuple(f".{suffix}" for suffix in "avif bmp jfif jpeg jpg pgm png ppm tif tiff webp".split())
-VIDEO_SUFFIXES = tuple(
-    f".{suffix}"
-    for suffix in """264 265 3g2 3gp asf avi dav dv f4v flv gif h264 h265 hevc ivf m2t m2ts m2v m4v mjpeg mjpg mkv mov
-    mp4 mpeg mpg mts mxf nut ogv rm rmvb ts vob webm wmv wtv y4m""".split()
-)
 LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "udp", "tcp")
-FILE_SCHEMES = ("http", "https")
+FILE_SCHEMES = ("http", "https", "s3")
 FILES = "files"  # what the metrics call all files together, so no camera may have this name
 WEAK_SCORE = 0.1  # boxes from here up to the threshold are not reported, but keep a track going through an occlusion
 _BARE = SourceConfig(url="-")
+_CHECKING_THREADS, _CHECKED_TOGETHER = 32, 128
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,16 @@ class Source:
     transport: str | None = None
     certificate: str | None = None
     certificate_name: str | None = None
+    # What a file was when the job listed it, where known.
+    size: int | None = field(default=None, compare=False)  # in bytes
+    version: str | float | None = field(default=None, compare=False)  # its ETag or modification time
+    real_path: str | None = field(default=None, compare=False)  # if a link leads there
+    has_ranges: bool = field(default=True, compare=False)  # if not, a seek downloads all that lies before
+    served_as_playlist: bool = field(default=False, compare=False)
+
+    @property
+    def address(self) -> downloads.Address:
+        return downloads.Address(self.location, self.certificate, self.certificate_name)
 
     @property
     def connection(self) -> tuple[str | None, ...]:
@@ -68,7 +78,12 @@ class Source:
 
     @property
     def suffix(self) -> str:
-        return os.path.splitext(urlsplit(self.location).path if self.is_remote else self.location)[1].lower()
+        literal = scheme_of(self.location) in (None, "s3")
+        return os.path.splitext(self.location if literal else urlsplit(self.location).path)[1].lower()
+
+    @property
+    def is_playlist(self) -> bool:
+        return self.served_as_playlist or self.suffix in downloads.PLAYLIST_SUFFIXES
 
     @property
     def is_image(self) -> bool:
@@ -76,29 +91,31 @@ class Source:
         return self.suffix in IMAGE_SUFFIXES and not (self.live and self.is_remote)
 
 
+_Settings = tuple[bool, float | None, Rules | None, str | None, str | None, str | None]  # Source's, from `live` on
+
+
 def is_webcam(location: str) -> bool:
     return location.startswith(("/dev/video", "/dev/v4l/"))
 
 
 def is_camera(entry: SourceConfig, config: Config) -> bool:
-    return entry.live or config.live or scheme_of(entry.url) in LIVE_SCHEMES or is_webcam(entry.url)
+    return entry.live or config.live or _is_live(entry.url)
+
+
+def _is_live(location: str) -> bool:
+    return scheme_of(location) in LIVE_SCHEMES or is_webcam(location)
 
 
 def resolve_sources(config: Config) -> list[Source]:
-    """Every source of the job, once each, in the order given. A folder's or glob's files are sorted."""
-    entries = config.sources.items() if isinstance(config.sources, dict) else map(_named_entry, config.sources)
+    """Every source of the job, once each, in the order given. A folder's, prefix's or glob's files are sorted."""
+    local = LocalFiles()
+    listed = [source for entry in _entries(config) for source in _expand(*entry, local)]
     sources: dict[str, Source] = {}
-    for name, entry in entries:
-        live, fps, rules = is_camera(entry, config), entry.fps or config.fps, _rules(entry, config)
-        _check_connection(name, entry)
-        for own_name, location in _expand(name, entry.url, live):
-            source = Source(
-                own_name, location, live, fps, rules, entry.transport, entry.certificate, entry.certificate_name
-            )
-            if sources.setdefault(own_name, source) != source:
-                raise UsageError(f"two sources are named {own_name}; give each its own with NAME=SOURCE")
-            if live and own_name == FILES:
-                raise UsageError(f"a camera cannot be named {FILES!r}, which the metrics use for all files")
+    for source in _with_remote_files(listed):
+        if (first := sources.setdefault(source.name, source)) is not source and first != source:
+            raise UsageError(f"two sources are named {source.name}; give each its own with NAME=SOURCE")
+        if source.live and source.name == FILES:
+            raise UsageError(f"a camera cannot be named {FILES!r}, which the metrics use for all files")
     if not sources:
         raise UsageError("no sources given: name a file, folder, glob or URL, a --config that lists some, or --demo")
     return list(sources.values())
@@ -121,7 +138,7 @@ def _rules(entry: SourceConfig, config: Config) -> Rules | None:
     return None if rules == Rules() else rules
 
 
-def _check_connection(name: str | None, entry: SourceConfig) -> None:
+def _check_connection(name: str, entry: SourceConfig) -> None:
     scheme = scheme_of(entry.url)
     if entry.transport and scheme not in ("rtsp", "rtsps"):
         raise UsageError(f"{name}: transport is for RTSP")
@@ -131,28 +148,88 @@ def _check_connection(name: str | None, entry: SourceConfig) -> None:
         raise UsageError(f"{name}: {entry.certificate} is not a certificate in PEM form")
 
 
-def _named_entry(argument: str) -> tuple[str | None, SourceConfig]:
-    name, equals, location = argument.partition("=")
-    if equals and NAME_PATTERN.fullmatch(name) and not os.path.lexists(argument):
-        return name, _BARE.model_copy(update={"url": location})
-    return None, _BARE.model_copy(update={"url": argument})
+def _entries(config: Config) -> Iterator[tuple[str, str, _Settings]]:
+    """Each one's name, which may be empty, its location, and the settings of its sources."""
+    if isinstance(config.sources, dict):
+        for name, entry in config.sources.items():
+            _check_connection(name, entry)
+            yield name, entry.url, _settings(entry, config)
+        return
+    settings = _settings(_BARE, config)
+    for argument in config.sources:
+        name, equals, location = argument.partition("=")
+        is_named = equals and NAME_PATTERN.fullmatch(name) and not os.path.lexists(argument)
+        yield (name, location, settings) if is_named else ("", argument, settings)
 
 
-def _expand(name: str | None, location: str, live: bool) -> Iterator[tuple[str, str]]:
-    """Each source's name and location."""
-    if scheme := scheme_of(location):
-        yield _remote(name, scheme + location[len(scheme) :], live)
+def _settings(entry: SourceConfig, config: Config) -> _Settings:
+    connection = entry.transport, entry.certificate, entry.certificate_name
+    return entry.live or config.live, entry.fps or config.fps, _rules(entry, config), *connection
+
+
+def _expand(name: str, location: str, settings: _Settings, local: LocalFiles) -> Iterator[Source]:
+    """Makes no request, so an s3:// source is still as it was given."""
+    live, scheme = settings[0] or _is_live(location), scheme_of(location)
+    settings = live, *settings[1:]
+    if scheme == "s3":
+        if live:
+            raise UsageError(f"{name or without_secrets(location)} is in S3, so it cannot be live")
+        yield Source(name, scheme + location[len(scheme) :], *settings)
+    elif scheme:
+        name, url = _remote(name, scheme + location[len(scheme) :], live)
+        yield Source(name, url, *settings)
     elif is_webcam(location):
-        yield name or Path(location).name, location
-    elif os.path.isfile(location):
-        yield name or _text(location), _readable(location)
+        yield Source(name or Path(location).name, location, *settings)
+    elif file := local.look_up(location):
+        yield _local(name or location, file, settings)
     else:
-        root, paths = _find(location)
-        for path in paths:
-            yield _text(f"{name}/{os.path.relpath(path, root)}" if name else path), _readable(path)
+        for path, within, file in local.find(location):
+            yield _local(f"{name}/{within}" if name else path, file, settings)
 
 
-def _remote(name: str | None, url: str, live: bool) -> tuple[str, str]:
+def _local(name: str, file: LocalFile, settings: _Settings) -> Source:
+    name = file.path if name == file.path else name  # one string for both
+    return Source(as_text(name), file.path, *settings, file.size, file.modified, file.real_path)
+
+
+def _with_remote_files(listed: list[Source]) -> Iterator[Source]:
+    """The same sources, with what their servers say of them, and with each S3 prefix's objects in its place."""
+    known = s3_listing.look_up_neighbours(source.location for source in listed if source.location.startswith("s3://"))
+    with ThreadPoolExecutor(_CHECKING_THREADS) as pool:
+        for start in range(0, len(listed), _CHECKED_TOGETHER):
+            batch = listed[start : start + _CHECKED_TOGETHER]
+            remote = [source.is_remote and not source.live and source.location not in known for source in batch]
+            answers = pool.map(_ask_server, compress(batch, remote))  # an error cancels the rest
+            for source, asked in zip(batch, remote, strict=True):
+                if asked:
+                    yield from next(answers)
+                else:
+                    found = known.get(source.location)
+                    yield _in_s3(source, source.name, found) if found else source
+
+
+def _ask_server(source: Source) -> Iterable[Source]:
+    if scheme_of(source.location) == "s3":
+        if found := s3_listing.look_up(source.location):
+            return [_in_s3(source, source.name, found)]
+        objects = s3_listing.find(source.location)
+        sources = (_in_s3(source, source.name and f"{source.name}/{within}", each) for within, each in objects)
+        return chain([next(sources)], sources)  # the caller lists the further pages, where Ctrl-C can stop it
+    try:
+        said = downloads.describe_url(source.address)
+    except LookonceError as error:
+        raise type(error)(f"source {without_secrets(source.location)} {error}") from None
+    source = replace(source, size=said.size, version=said.version)
+    return [replace(source, has_ranges=said.has_ranges, served_as_playlist=said.is_playlist)]
+
+
+def _in_s3(given: Source, name: str, found: s3_listing.Object) -> Source:
+    if found.url.lower().endswith(downloads.PLAYLIST_SUFFIXES):
+        raise UsageError(f"source {found.url} is a playlist, which cannot be read from S3; give its https:// address")
+    return Source(name or found.url, found.url, fps=given.fps, rules=given.rules, size=found.size, version=found.etag)
+
+
+def _remote(name: str, url: str, live: bool) -> tuple[str, str]:
     scheme = url.partition(":")[0]
     if scheme not in LIVE_SCHEMES + FILE_SCHEMES:
         raise UsageError(f"{scheme}:// is not supported; use a path or one of {', '.join(FILE_SCHEMES + LIVE_SCHEMES)}")
@@ -170,54 +247,3 @@ def _remote(name: str | None, url: str, live: bool) -> tuple[str, str]:
         digest = hashlib.sha256(f"{public}?{parts.query}".encode()).hexdigest()
         public = f"{re.sub(r'[^A-Za-z0-9_.-]', '_', host)}-{digest[:6]}"
     return name or public, url
-
-
-def _find(location: str) -> tuple[str, list[str]]:
-    """The media files of a folder or glob, and the folder that they are all in."""
-    if os.path.isdir(location):
-        root, paths, problem = location, list(_walk(location)), "holds no video or image file"
-    elif re.search(r"[*?[]", location):
-        root = os.path.dirname(location)
-        while root and not os.path.isdir(root):  # a folder that exists is no pattern, whatever is in its name
-            root = os.path.dirname(root)
-        pattern = glob.escape(root) + location[len(root) :]
-        # A pattern that spells out its extension is taken at its word; `*` also matches stray files.
-        any_kind = re.search(r"\.\w+$", location)
-        paths, problem = [], "matches no video or image file"
-        for match in sorted(glob.glob(pattern, recursive=True)):
-            paths += _walk(match) if Path(match).is_dir() else [match] if any_kind or _is_media(match) else []
-    else:
-        root, paths, problem = "", [], "is not a regular file" if os.path.exists(location) else "does not exist"
-    if not paths:
-        # What looks like a URL with a mistyped scheme may hold a password.
-        raise UsageError(f"source {re.sub(r':[^@]*@', ':...@', _text(location)) or repr('')} {problem}")
-    return root or ".", paths
-
-
-def _walk(folder: str) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise UsageError(f"cannot list {_text(error.filename)}: {error.strerror}")
-
-    seen = set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (os.path.join(parent, name) for name in sorted(files) if _is_media(name) and name[0] != ".")
-
-
-def _is_media(name: str) -> bool:
-    return name.lower().endswith(VIDEO_SUFFIXES + IMAGE_SUFFIXES)
-
-
-def _readable(path: str) -> str:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        raise UsageError(f"source {_text(path)} is not a file that can be read")
-    return str(Path(path).absolute())
-
-
-def _text(path: str) -> str:
-    """A file name need not be valid UTF-8, but an event must be."""
-    return os.fsencode(path).decode(errors="backslashreplace")

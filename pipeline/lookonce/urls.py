@@ -20,6 +20,8 @@ def without_secrets(url: str) -> str:
     scheme, separator, rest = url.partition("://")
     if not separator:
         return "an address with no scheme"
+    if scheme.lower() == "s3" and not re.search("[:@]", rest.partition("/")[0]):
+        return url  # all the rest is its key
     if _may_hold_password(rest):
         rest = rest.rpartition("@")[2]
     host, slash, path = re.split("[?#]", rest)[0].partition("/")

@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -15,6 +17,7 @@ from lookonce.tasks import Restart, Task
 
 FORMAT = 1
 _INDEX = "lookonce:jobs"
+_CHUNK = 2000  # files in one command, so that none holds Redis up
 _DELETE_UNLESS_RUNNING = "return redis.call('EXISTS', KEYS[1]) == 0 and redis.call('UNLINK', unpack(KEYS))"
 
 
@@ -32,6 +35,9 @@ class Progress(msgspec.Struct, omit_defaults=True):
     def frames(self) -> int:
         """Of a file."""
         return self.seq - (self.status is not None)
+
+
+_decode_progress = msgspec.json.Decoder(Progress).decode
 
 
 class CameraStatus(msgspec.Struct):
@@ -75,7 +81,7 @@ class Job:
         return int(self.client.xlen(self.events_key))
 
     def file_names(self) -> list[str]:
-        return [name.decode() for name, _ in self.client.hscan_iter(self.files_key, count=5000)]
+        return [name.decode() for name, _ in self.client.hscan_iter(self.files_key, count=_CHUNK)]
 
     def cameras(self) -> dict[str, CameraStatus]:
         return msgspec.json.decode(self.client.hget(self.info_key, "cameras") or b"{}", type=dict[str, CameraStatus])
@@ -92,18 +98,21 @@ class Job:
     def progress(self, sources: list[str] | None = None) -> dict[str, Progress]:
         """Of these sources, or of all, if anything of them is stored."""
         if sources is None:
-            stored = [(name.decode(), value) for name, value in self.client.hscan_iter(self.progress_key, count=5000)]
-        else:
-            stored = list(zip(sources, self.client.hmget(self.progress_key, sources) if sources else [], strict=True))
-        decode = msgspec.json.Decoder(Progress).decode
-        return {name: decode(value) for name, value in stored if value}
+            stored = ((name.decode(), value) for name, value in self.client.hscan_iter(self.progress_key, count=_CHUNK))
+            return {name: _decode_progress(value) for name, value in stored}
+        values = zip(sources, self._values(self.progress_key, sources), strict=True)
+        return {name: _decode_progress(value) for name, value in values if value}
+
+    def _values(self, key: str, fields: Iterable[str]) -> Iterator[bytes | None]:
+        for chunk in _chunks(fields):
+            yield from self.client.hmget(key, chunk)
 
     def tasks_left(self, sources: list[Source]) -> list[Task]:
         """The sources that have not ended, each from where its stored events stop."""
-        progress = self.progress([source.name for source in sources])
+        values = self._values(self.progress_key, (source.name for source in sources))
         tasks = []
-        for source in sources:
-            stored = progress.get(source.name)
+        for source, value in zip(sources, values, strict=True):
+            stored = _decode_progress(value) if value else None
             if not stored:
                 tasks.append(Task(source))
             elif source.live != bool(stored.epoch):
@@ -113,38 +122,41 @@ class Job:
                 tasks.append(Task(source, stored.epoch, stored.seq, stored.restart))
         return tasks
 
-    def check_resumable(self, settings: dict[str, Any], files: dict[str, dict[str, Any]]) -> None:
+    def check_resumable(self, settings: dict[str, Any], files: Mapping[str, dict[str, Any]]) -> None:
         """Refuse to add results to those that other settings or other files gave."""
         stored_format, stored_settings = self.client.hmget(self.info_key, ["format", "settings"])
         if int(stored_format or FORMAT) > FORMAT:
             raise UsageError(f"job {self.name} was stored by a newer lookonce; upgrade this one")
-        started = self.progress()
-        stored_files = {
-            name.decode(): json.loads(identity)
-            for name, identity in self.client.hscan_iter(self.files_key, count=5000)
-            if name.decode() in started
-        }
-        if not files or not stored_files:
+        if not files:
             return
-        comparisons = [("", json.loads(stored_settings), settings)]
-        comparisons += [(f"{name}'s ", stored_files[name], files[name]) for name in files if name in stored_files]
-        for owner, before, now in comparisons:
-            for key in now:
-                if before.get(key) != now[key]:
-                    raise UsageError(
-                        f"job {self.name} cannot resume: {owner}{key} was {before.get(key)} and is now {now[key]}; "
-                        "restore it, or use another --job"
-                    )
+        started = (name.decode() for name, _ in self.client.hscan_iter(self.progress_key, count=_CHUNK))
+        settings_checked = False
+        for names in _chunks(started):
+            for name, identity in zip(names, self.client.hmget(self.files_key, names), strict=True):
+                if identity and not settings_checked:
+                    self._refuse_change("", json.loads(stored_settings), settings)
+                    settings_checked = True
+                if identity and name in files:
+                    self._refuse_change(f"{name}'s ", msgspec.json.decode(identity), files[name])
 
-    def register(self, settings: dict[str, Any], files: dict[str, dict[str, Any]], more_to_come: bool) -> None:
+    def _refuse_change(self, owner: str, before: dict[str, Any], now: dict[str, Any]) -> None:
+        for key, value in now.items():
+            if before.get(key) != value:
+                raise UsageError(
+                    f"job {self.name} cannot resume: {owner}{key} was {before.get(key)} and is now {value}; "
+                    "restore it, or use another --job"
+                )
+
+    def register(self, settings: dict[str, Any], files: Mapping[str, dict[str, Any]], more_to_come: bool) -> None:
         with self.client.pipeline() as steps:
             steps.hset(self.info_key, "format", FORMAT)
             if files:
                 steps.hset(self.info_key, "settings", json.dumps(settings))
-                steps.hset(self.files_key, mapping={name: json.dumps(identity) for name, identity in files.items()})
             if more_to_come:
                 steps.hdel(self.info_key, "ended")
             steps.execute()
+        for names in _chunks(files):
+            self.client.hset(self.files_key, mapping={name: _encode_identity(files[name]) for name in names})
         self.client.zadd(_INDEX, {self.name: time.time()})
 
     def delete(self) -> None:
@@ -158,3 +170,13 @@ class Job:
         if not self.client.exists(self.progress_key):
             self.client.delete(self.info_key, self.files_key)
             self.client.zrem(_INDEX, self.name)
+
+
+def _chunks(names: Iterable[str]) -> Iterator[list[str]]:
+    remaining = iter(names)
+    while chunk := list(islice(remaining, _CHUNK)):
+        yield chunk
+
+
+def _encode_identity(identity: dict[str, Any]) -> bytes:
+    return msgspec.json.encode({key: value for key, value in identity.items() if value is not None})

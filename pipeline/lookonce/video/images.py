@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -11,8 +11,9 @@ import av
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from lookonce import downloads
 from lookonce.errors import BadMediaError, UnfinishedError, UsageError
+from lookonce.remote_file import BLOCK_BYTES, RemoteFile
+from lookonce.sources import Source
 from lookonce.urls import scheme_of
 from lookonce.video.pictures import MAX_PIXELS, Orientation, Picture
 
@@ -34,10 +35,11 @@ if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below ours
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-def read_image(location: str) -> Picture:
-    """From a path or an HTTP URL."""
+def read_image(source: Source | str) -> Picture:
+    """From a path, or an HTTP or S3 URL."""
+    source = Source("", source) if isinstance(source, str) else source
     try:
-        file: BinaryIO = _download(location) if scheme_of(location) else open(location, "rb")  # noqa: SIM115
+        file: BinaryIO = _download(source) if source.is_remote else open(source.location, "rb")  # noqa: SIM115
     except OSError as error:
         raise UnfinishedError(f"cannot be read: {error.strerror}") from None
     with file, _decoding():
@@ -90,11 +92,13 @@ def _decoding() -> Iterator[None]:
         raise BadMediaError(f"cannot be decoded: {error}") from None
 
 
-def _download(url: str) -> BytesIO:
+def _download(source: Source) -> BytesIO:
+    # A camera's snapshot address gives a new picture each time, so only S3 is held to the version that was listed.
+    version = source.version if isinstance(source.version, str) and scheme_of(source.location) == "s3" else None
     content = BytesIO()
-    with downloads.get(url) as response:
-        for chunk in response.iter_content(downloads.CHUNK_BYTES):
-            content.write(chunk)
+    with closing(RemoteFile(source.address, version=version)) as file:
+        while block := file.read(BLOCK_BYTES):
+            content.write(block)
             if content.tell() > 4 * MAX_PIXELS:
                 raise BadMediaError(f"is larger than any image of {MAX_PIXELS:,} pixels, which is the limit")
     return content

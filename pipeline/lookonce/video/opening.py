@@ -1,6 +1,8 @@
 """Opening a source with FFmpeg, which is let near nothing else."""
 
 import ssl
+from collections.abc import Callable
+from io import BytesIO
 from typing import Any
 
 import av
@@ -10,6 +12,8 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from lookonce.errors import BadMediaError
+from lookonce.media_names import VIDEO_SUFFIXES
+from lookonce.remote_file import RemoteFile
 from lookonce.sources import Source, is_webcam
 from lookonce.urls import scheme_of
 from lookonce.video.pictures import MAX_PIXELS
@@ -24,7 +28,13 @@ _WEB = "http,https,tcp,tls,crypto,httpproxy"
 _RTSP = "rtsp,rtsps,rtp,srtp,udp,tcp,tls"
 _RTMP = "rtmp,rtmps,tcp,tls"
 _PROTOCOLS = {"http": _WEB, "https": _WEB, "rtsp": _RTSP, "rtsps": _RTSP, "rtmp": _RTMP, "rtmps": _RTMP}
+_REMOTE_ALIAS = "/lookonce-remote"
 OPEN_SECONDS, _CAMERA_READ_SECONDS, _FILE_READ_SECONDS = 10.0, 5.0, 30.0
+
+
+def reads_reliably(source: Source) -> bool:
+    """Whether what looks like damage is damage, because a network fault raises UnfinishedError instead."""
+    return not source.is_remote or not (source.live or source.is_playlist)
 
 
 def open_container(source: Source, playlist: LocalPlaylist | None, gpu: int | None = None) -> InputContainer:
@@ -45,6 +55,10 @@ def open_container(source: Source, playlist: LocalPlaylist | None, gpu: int | No
                 options |= {"live_start_index": "0", "m3u8_hold_counters": "2"}
         else:
             options["format_whitelist"] = _FORMATS.replace("hls,", "")
+    elif reads_reliably(source):
+        options = {"format_whitelist": _FORMATS.replace("hls,", ""), "protocol_whitelist": "none"}
+        location = _REMOTE_ALIAS + (source.suffix if source.suffix in VIDEO_SUFFIXES else "")  # a hint of its format
+        extra["io_open"] = _opener(location, source)
     else:
         options |= {"protocol_whitelist": _PROTOCOLS.get(scheme, scheme), "tls_verify": "1"}
         if authorities := source.certificate or ssl.get_default_verify_paths().cafile:
@@ -63,6 +77,12 @@ def open_container(source: Source, playlist: LocalPlaylist | None, gpu: int | No
     limits = {"max_pixels": str(MAX_PIXELS)}
     container: InputContainer = av.open(location, "r", options=limits, container_options=options, **extra)
     return container
+
+
+def _opener(alias: str, source: Source) -> Callable[[str, int, dict[str, str]], RemoteFile | BytesIO]:
+    """PyAV closes a file that it gets this way along with its container. Any other that FFmpeg asks for is empty."""
+    version = source.version if isinstance(source.version, str) else None
+    return lambda url, flags, options: RemoteFile(source.address, source.size, version) if url == alias else BytesIO()
 
 
 def choose_stream(container: InputContainer) -> VideoStream:
