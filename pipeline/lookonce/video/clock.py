@@ -11,20 +11,19 @@ class MediaClock:
 
     def __init__(self, frame_seconds: float, max_step: float = inf) -> None:
         self._frame_seconds, self._max_step = frame_seconds, max_step
-        self._now: float | None = None
-        self._offset: float | None = None
+        self.now = -inf
+        self.offset: float | None = None  # changes only at such a fault, so that a stamp gives one time from anywhere
+
+    def set(self, now: float, offset: float | None) -> None:
+        self.now, self.offset = now, offset
 
     def tick(self, stamp: float | None) -> float:
-        if self._now is None:
-            now = 0.0
-        elif stamp is not None and self._offset is not None and 0 < stamp + self._offset - self._now <= self._max_step:
-            now = stamp + self._offset
+        if stamp is not None and self.offset is not None and 0 < stamp + self.offset - self.now <= self._max_step:
+            self.now = stamp + self.offset
         else:
-            now = self._now + self._frame_seconds
-        if stamp is not None:
-            self._offset = now - stamp
-        self._now = now
-        return now
+            self.now = max(0.0, self.now + self._frame_seconds)
+            self.offset = self.offset if stamp is None else self.now - stamp
+        return self.now
 
 
 class Sampler:

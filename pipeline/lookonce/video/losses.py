@@ -19,9 +19,9 @@ _MAX_FRAMING_BYTES = {"matroska": 1 << 10, "flv": 1 << 10, "asf": 1 << 16, "ogg"
 
 
 class Losses:
-    def __init__(self, container: InputContainer, video: VideoStream, frame_seconds: float) -> None:
+    def __init__(self, container: InputContainer, video: VideoStream, frame_seconds: float, from_start: bool) -> None:
         self.end = 0.0  # of any stream, since the stated length may be the sound's
-        self.hole: str | None = None  # the first loss within the file
+        self._from_start = from_start  # or else it may see losses that are none, and words them wrongly
         self._video, self._frame_seconds, self._slack = video, frame_seconds, _SLACK_FRAMES * frame_seconds
         self._format, self._size = container.format.name.partition(",")[0], container.size or 0
         self._stated = (container.duration or 0) / av.time_base
@@ -31,7 +31,8 @@ class Losses:
         self._covered = frame_seconds  # a playlist's time, less leaps from one segment to another
         self._leapt_at: float | None = None
 
-    def add(self, packet: "av.Packet[Any]") -> None:
+    def add(self, packet: "av.Packet[Any]") -> str | None:
+        """What was lost just before this packet."""
         if packet.pos is not None:
             skipped = packet.pos - self._furthest_byte
             if skipped > _MAX_FRAMING_BYTES.get(self._format, skipped):
@@ -41,26 +42,27 @@ class Losses:
         if stamps:
             self.end = max(self.end, stamps[-1] + (packet.duration or 0) * float(packet.time_base))
         if packet.stream is self._video and packet.size:
-            self._add_video(packet, stamps[0] if stamps else self._video_time + self._frame_seconds)
+            return self._add_video(packet, stamps[0] if stamps else self._video_time + self._frame_seconds)
+        return None
 
-    def _add_video(self, packet: "av.Packet[Any]", time: float) -> None:
+    def _add_video(self, packet: "av.Packet[Any]", time: float) -> str | None:
         step, self._video_time = time - self._video_time, time
         self._video_packets += 1
         if self._video_packets == 1:
             self._doubtful_packets = 0
-            self.hole = None if packet.is_keyframe else "starts between keyframes, so its first frames do not decode"
-            return
+            whole = packet.is_keyframe or not self._from_start
+            return None if whole else "starts between keyframes, so its first frames do not decode"
         transport = self._format in ("mpegts", "hls")
         if transport and packet.is_corrupt:
             self._doubtful_packets = _REORDERED_PACKETS
         # A pause in a variable rate skips no bytes, and a join between two recordings lands on a keyframe.
         broken = self._doubtful_packets > 0 and not (transport and packet.is_keyframe)
-        if step > self._slack and (broken or self._format == "mxf"):  # whose rate never varies
-            self.hole = self.hole or f"has a damaged stretch after {self._video_packets - 1} frames"
+        is_hole = step > self._slack and (broken or self._format == "mxf")  # whose rate never varies
         self._doubtful_packets -= 1
         if packet.is_keyframe and step > max(_SHORTEST_SEGMENT_SECONDS, self._slack):
             self._leapt_at, step = self._leapt_at or self._covered, self._frame_seconds
         self._covered += step if step >= 0 else self._frame_seconds
+        return f"has a damaged stretch after {self._video_packets - 1} frames" if is_hole else None
 
     def shortfall(self) -> str | None:
         """What is missing from the end of a file, once all its packets are read."""
@@ -69,7 +71,11 @@ class Losses:
             stated = video.frames * float(video.time_base or 0) if video.frames < _UNKNOWN_AVI_FRAMES else 0
         if self._format == "mov":  # its index is exact, whereas edit lists blur its duration
             fragments_unread = not video.frames and self._size - self._furthest_byte > max(4096, self._size // 50)
-            short = fragments_unread or self._video_packets < len(video.index_entries)
+            entries = video.index_entries
+            if self._from_start:
+                short = fragments_unread or self._video_packets < len(entries)
+            else:
+                short = fragments_unread or (len(entries) > 0 and self._furthest_byte <= entries[-1].pos)
         else:
             short = self._format in ("avi", "flv", "matroska", "mxf") and self.end < stated - self._slack
         return f"is cut short at {self.end:.1f} s" if short else None

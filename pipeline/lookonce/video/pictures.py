@@ -9,6 +9,7 @@ import numpy as np
 from av.filter import Graph
 from av.video.reformatter import VideoReformatter
 
+from lookonce.bookmarks import Bookmark
 from lookonce.errors import BadMediaError
 from lookonce.placement import Canvas, Pixels, Scaled
 
@@ -50,6 +51,8 @@ class Picture:
     share_read: float = 0.0  # of the file, from 0 to 1; 0 where its length is unknown
     arrived_at: float = 0.0  # by the monotonic clock, when the packet that completed it was read
     shed: int = 0  # a camera's frames that were thrown away undecoded, just before this one
+    bookmark: Bookmark | None = None  # where a file can be read on from
+    duration: float | None = None  # the file's, in seconds, if it looks fit to be read in pieces
 
     @property
     def size(self) -> tuple[int, int]:
