@@ -10,12 +10,14 @@ from redis.exceptions import OutOfMemoryError, RedisError, ResponseError
 
 from lookonce.events import Trimmed, encode
 from lookonce.streams.job import Job
+from lookonce.streams.output import output_state
 
 log = logging.getLogger(__name__)
 
 REPORT_SECONDS = 0.5
 TAKE_OVER_MS = 30_000  # a member that has been silent this long is taken for dead
 _COUNT = 1000
+_TRIM_MARKS = "trimmed", "moved"  # in `info`: the last id trimmed of a camera, and of a file
 _NOT_STORED = b""  # the id of a `trimmed` event
 # Two members may both have been told of the same loss. Deleting first lets it run on a full Redis.
 _FORGET_LOSS = """
@@ -44,23 +46,32 @@ def _trimmed(events: int | None) -> Entry:
     return _NOT_STORED, {b"json": encode(Trimmed(events=events))}
 
 
+def _warn_of_output(job: Job) -> None:
+    """For a reader who starts at the oldest event kept, and may take that for the job's first."""
+    state = output_state(job)
+    if state.output and (state.moved or state.trimmed):
+        log.warning("Job %s's earlier events are only in %s; `lookonce export` gives all", job.name, state.output.place)
+
+
 class LoneCursor:
     def __init__(self, job: Job, from_start: bool, since: float | None) -> None:
         self._job = job
         newest = [] if from_start or since is not None else job.client.xrevrange(job.events_key, count=1)
         self._last = _id_before(since) if since is not None else newest[0][0] if newest else b"0"
         # What was trimmed before now is no loss to a reader who asks only for what is kept.
-        self._known_trim = job.client.hget(job.info_key, "trimmed") if since is None else None
+        self._known_trims = job.client.hmget(job.info_key, _TRIM_MARKS) if since is None else []
+        if from_start:
+            _warn_of_output(job)
 
     def read(self, block_ms: int | None) -> list[Entry]:
         client, place = self._job.client, {self._job.events_key: self._last}
-        mark = self._job.info_key, "trimmed"  # read on both sides, since a full Redis refuses a transaction
-        before, reply, trimmed_to = client.pipeline(False).hget(*mark).xread(place, _COUNT).hget(*mark).execute()
+        marks = self._job.info_key, _TRIM_MARKS  # read on both sides, since a full Redis refuses a transaction
+        before, reply, trimmed_to = client.pipeline(False).hmget(*marks).xread(place, _COUNT).hmget(*marks).execute()
         if before != trimmed_to:
             return []
         entries = _entries(reply)
-        known, self._known_trim = self._known_trim, trimmed_to
-        if trimmed_to and trimmed_to != known and id_parts(trimmed_to) > id_parts(self._last):
+        known, self._known_trims = self._known_trims, trimmed_to
+        if any(mark and mark not in known and id_parts(mark) > id_parts(self._last) for mark in trimmed_to):
             return [_trimmed(None), *entries]
         if not entries and block_ms:
             return _entries(client.xread(place, _COUNT, block_ms))
@@ -121,6 +132,7 @@ class GroupCursor:
             return False
         try:
             self._client.xgroup_create(*self._place, id=self._start, mkstream=True)
+            _warn_of_output(self._job)
         except OutOfMemoryError:
             return False
         except ResponseError as error:

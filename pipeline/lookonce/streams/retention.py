@@ -1,16 +1,19 @@
 """Dropping cameras' old events, and how far behind each consumer group is."""
 
+import time
 from collections import Counter
 from typing import NamedTuple
 
 from lookonce.streams.cursors import id_parts
 from lookonce.streams.job import Job
 
+OUTPUT = "--output"  # stands among the groups that have lost events
+
 _STEP = 2000
 _STEPS_AT_ONCE = 50  # so that a long backlog doesn't hold the supervisor up
 _MOST_COUNTED = 100_000
 
-_BEFORE = """
+LUA_BEFORE = """
 local function before(a, b)
   local a_ms, a_seq = string.match(a, '(%d+)-(%d+)')
   local b_ms, b_seq = string.match(b, '(%d+)-(%d+)')
@@ -19,7 +22,7 @@ end
 """
 # Keys: events, files, info. Arguments: the first and last id to look at, how many, and the prefix of a loss's field.
 # Returns the last id that it looked at, then each group that lost events, with their number.
-_TRIM = f"""{_BEFORE}
+_TRIM = f"""{LUA_BEFORE}
 local entries = redis.call('XRANGE', KEYS[1], ARGV[1], ARGV[2], 'COUNT', ARGV[3])
 if #entries == 0 then return {{}} end
 local ids, reply = {{}}, {{entries[#entries][1]}}
@@ -33,6 +36,12 @@ local last = ids[#ids]
 if has_files then redis.call('XDEL', KEYS[1], unpack(ids))
 else redis.call('XTRIM', KEYS[1], 'MAXLEN', math.max(0, redis.call('XLEN', KEYS[1]) - #ids)) end
 redis.call('HSET', KEYS[3], 'trimmed', last)
+local archived = redis.call('HGET', KEYS[3], 'archived')
+if archived and before(archived, last) then
+  local lost = 0
+  for _, id in ipairs(ids) do if before(archived, id) then lost = lost + 1 end end
+  reply[#reply + 1] = {{'{OUTPUT}', lost}}
+end
 for _, group in ipairs(redis.call('XINFO', 'GROUPS', KEYS[1])) do
   local name, pending, delivered = group[2], group[6], group[8]
   local lost = pending > 0 and redis.call('XACK', KEYS[1], name, unpack(ids)) or 0
@@ -79,20 +88,27 @@ def backlogs(job: Job) -> dict[str, Backlog]:
 
 
 class Retention:
-    """Cameras' events go after `seconds` if every group has acknowledged them, and after `limit_seconds` regardless."""
+    """Cameras' events go after `seconds` if each group and any output has them, and after `limit_seconds` anyway."""
 
     def __init__(self, job: Job, seconds: float, limit_seconds: float) -> None:
         self._job, self._seconds, self._limit_seconds = job, seconds, limit_seconds
         self._start = b"-"  # files' events stay, so there is no use looking at those again
+        self._began = time.monotonic()
 
     def trim(self, behind: dict[str, Backlog]) -> Counter[str]:
-        """Returns how many events each group has lost by it."""
+        """Returns how many events each group, or `OUTPUT`, has lost by it."""
         job, lost = self._job, Counter[str]()
         now = job.client.time()[0]
         needed_from = [backlog.needed_from_ms for backlog in behind.values() if backlog.needed_from_ms]
         keep_from = max(min([(now - self._seconds) * 1000, *needed_from]), (now - self._limit_seconds) * 1000, 1)
+        last: int | bytes = int(keep_from) - 1
+        if archived := job.client.hget(job.info_key, "archived"):
+            # Time in which no runner was there to archive doesn't count against the output.
+            limit_ms = (now - self._limit_seconds) * 1000 * (time.monotonic() - self._began > self._limit_seconds)
+            if id_parts(archived)[0] < keep_from:
+                last = archived if limit_ms <= id_parts(archived)[0] else int(limit_ms)
         for _ in range(_STEPS_AT_ONCE):
-            arguments = self._start, int(keep_from) - 1, _STEP, job.lost_field("")
+            arguments = self._start, last, _STEP, job.lost_field("")
             reply = job.client.eval(_TRIM, 3, job.events_key, job.files_key, job.info_key, *arguments)
             if not reply:
                 break
