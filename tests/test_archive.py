@@ -110,10 +110,10 @@ def test_a_cameras_events_are_cut_by_age_and_kept_until_archived(job, lease, wri
         archiver.finish()
     assert len(stored(job)) == 3
     writer.write(frames(range(3, 5), epoch=5))
-    time.sleep(0.25)
-    retention = Retention(job, -5, 0.2)
+    time.sleep(0.55)
+    retention = Retention(job, -5, 0.5)
     assert (retention.trim({}), stored(job)) == ({}, [("a", 5, 3), ("a", 5, 4)])
-    time.sleep(0.25)
+    time.sleep(0.55)
     assert (retention.trim({}), stored(job)) == ({"--output": 2}, [])
     writer.write(frames([5], epoch=5))
     archive(job, lease, out)

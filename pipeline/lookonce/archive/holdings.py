@@ -72,7 +72,7 @@ def _difference(footer: Footer, job: Job, known: bool) -> str | None:
         *((f"{name}'s ", footer.files[name], files[name]) for name in files),
     ]
     for owner, before, now in comparisons:
-        for key in now:
-            if key in before and before[key] != now[key]:
-                return f"{owner}{key} was {before[key]}"
+        for key in before | now if before and now else ():  # Redis has neither for a moment after it is emptied
+            if before.get(key) != now.get(key):
+                return f"{owner}{key} was {before.get(key)}"
     return None

@@ -98,7 +98,8 @@ class Retention:
     def trim(self, behind: dict[str, Backlog]) -> Counter[str]:
         """Returns how many events each group, or `OUTPUT`, has lost by it."""
         job, lost = self._job, Counter[str]()
-        now = job.client.time()[0]
+        seconds, microseconds = job.client.time()
+        now = seconds + microseconds / 1e6
         needed_from = [backlog.needed_from_ms for backlog in behind.values() if backlog.needed_from_ms]
         keep_from = max(min([(now - self._seconds) * 1000, *needed_from]), (now - self._limit_seconds) * 1000, 1)
         last: int | bytes = int(keep_from) - 1
