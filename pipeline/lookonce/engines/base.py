@@ -13,7 +13,7 @@ from lookonce.models.heads import bind_head
 from lookonce.models.model import Model
 from lookonce.yolo import Boxes, Selection
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.int8}
 
 
 class Fp16OverflowError(UsageError):
@@ -26,6 +26,10 @@ class Usage(NamedTuple):
     busy_seconds: float  # since it was last asked
     used_bytes: int
     total_bytes: int
+
+
+def joined(runs: Sequence[Tensor]) -> Tensor:
+    return torch.cat(list(runs)) if runs[1:] else runs[0]
 
 
 class Engine(ABC):
@@ -44,7 +48,7 @@ class Engine(ABC):
 
     def submit(self, runs: Sequence[Tensor]) -> Callable[[], Boxes]:
         """Start on pictures of one size and in one memory. The function returned waits for their boxes, on the CPU."""
-        found = self._detect(self(torch.cat(list(runs)) if runs[1:] else runs[0]))
+        found = self._detect(self(joined(runs)))
         return lambda: found
 
     def lower_threshold(self, threshold: float) -> bool:

@@ -5,17 +5,18 @@ import os
 import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from threading import Barrier
 
 import torch
 from torch import Tensor, nn
 
-from lookonce.engines import winograd
-from lookonce.engines.base import Engine
+from lookonce.engines import int8, winograd
+from lookonce.engines.base import Engine, joined
+from lookonce.engines.packing import PackedKernel
 from lookonce.models.layers import LEAKY_SLOPE, Conv, Shape
 from lookonce.models.model import Model
-from lookonce.models.network import Network
+from lookonce.models.network import Network, Wiring
 from lookonce.yolo import Boxes, Selection
 
 _POST_OPS = {
@@ -42,7 +43,11 @@ class CpuEngine(Engine):
         super().__init__(model, device, dtype, selection)
         keep_freed_memory()
         architecture = model.architecture
-        self._network = Network(architecture, model.weights, self._make_conv).to(dtype)
+        self._network: Wiring = (
+            int8.Int8Network(model)
+            if dtype == torch.int8
+            else Network(architecture, model.weights, self._make_conv).to(dtype)
+        )
         # Early layers have large maps and small kernels, so one image at a time stays in the cache.
         # Late layers have the reverse, so several images share each reading of a kernel.
         large = [index for index, shape in enumerate(architecture.shapes) if shape.values > _LARGE_MAP_VALUES]
@@ -54,6 +59,8 @@ class CpuEngine(Engine):
         self._uses_streams = small and self._cores > 1
         self._latest: list[Future[Boxes]] = []
         self.batch_size = max(32, _IMAGES_PER_STREAM * self._cores) if small else _IMAGES_AT_ONCE
+        if model.trim:
+            self._network.prepare_to_trim(architecture, self)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         return torch.cat([self._run(share) for share in pixels.split(_IMAGES_AT_ONCE)])
@@ -68,7 +75,7 @@ class CpuEngine(Engine):
             _single_threaded_pool(self._cores, os.getpid()),
             max(1, min(_IMAGES_PER_STREAM, count // self._cores)),
         )
-        pixels = torch.cat(list(runs)) if runs[1:] else runs[0]
+        pixels = joined(runs)
         self._latest = shares = [pool.submit(self._find, pixels, start, size) for start in range(0, count, size)]
         return lambda: Boxes(*map(torch.cat, zip(*(share.result() for share in shares), strict=True)))
 
@@ -80,9 +87,12 @@ class CpuEngine(Engine):
     @torch.inference_mode()
     def _run(self, pixels: Tensor) -> Tensor:
         images, shared = pixels.permute(0, 3, 1, 2), self._first_shared_layer
-        maps = [self._network(image.to(self.dtype).div_(255), stop=shared) for image in images.split(1)]
+        maps = [self._network(self._as_input(image), stop=shared) for image in images.split(1)]
         output: Tensor = self._network(torch.cat(maps), start=shared)
         return output
+
+    def _as_input(self, image: Tensor) -> Tensor:
+        return image if self.dtype == torch.int8 else image.to(self.dtype).div_(255)
 
     def _make_conv(self, layer: Conv, source: Shape, kernel: Tensor, bias: Tensor) -> nn.Module:
         if self.dtype == torch.float32 and winograd.suits(layer, source):
@@ -121,24 +131,14 @@ class FusedConv(nn.Module):
 
     def __init__(self, layer: Conv, kernel: Tensor, bias: Tensor) -> None:
         super().__init__()
-        self._kernel, self._bias = kernel, bias
+        self._bias = bias
         self._geometry = ([layer.padding] * 2, [layer.stride] * 2, [1, 1], layer.groups)
         self._post_op = _POST_OPS[layer.activation]
-        self._by_case: dict[tuple[torch.Size, int], Tensor] = {}
-        self._by_layout: dict[bytes, Tensor] = {}
+        self._kernel = PackedKernel(partial(torch.ops.mkldnn._reorder_convolution_weight, kernel, *self._geometry))
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last)
         output: Tensor = torch.ops.mkldnn._convolution_pointwise(
-            x, self._packed_for(x.shape), self._bias, *self._geometry, *self._post_op, ""
+            x, self._kernel.suiting(x), self._bias, *self._geometry, *self._post_op, ""
         )
         return output
-
-    def _packed_for(self, shape: torch.Size) -> Tensor:
-        """The best order depends on the shape and the threads. Given another, oneDNN would reorder at every call."""
-        case = shape, torch.get_num_threads()
-        if case not in self._by_case:
-            packed = torch.ops.mkldnn._reorder_convolution_weight(self._kernel, *self._geometry, shape)
-            layout = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
-            self._by_case[case] = self._by_layout.setdefault(layout, packed)
-        return self._by_case[case]

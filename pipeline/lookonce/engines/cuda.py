@@ -30,6 +30,8 @@ class CudaEngine(Engine):
         self.batch_size = 1
         self._canvas, self._output = model.canvas, model.architecture.shapes[-1]
         self._network = FusedNetwork(model, device, dtype)
+        if model.trim:
+            self._network.prepare_to_trim(model.architecture, self)
         self._upload, self._compute = torch.cuda.Stream(device), torch.cuda.Stream(device)
         self._compute.wait_stream(torch.cuda.current_stream(device))
         self._in_kernel = isinstance(self._head, RegionHead) and region.suits(

@@ -15,6 +15,8 @@ class EagerEngine(Engine):
         self.batch_size = 32 if device.type == "cuda" else 4
         self._network = Network(model.architecture, model.weights)
         self._network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if model.trim:
+            self._network.prepare_to_trim(model.architecture, self)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # fp32 is asked for to get all its digits

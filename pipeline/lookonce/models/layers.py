@@ -161,7 +161,7 @@ class Architecture:
 
     @property
     def can_trim(self) -> bool:
-        """Whether cutting the padding leaves the rest as it was. Reorg's shuffle changes with the map's shape."""
+        """Whether cutting the padding leaves the rest as it was. Otherwise it takes `Wiring.prepare_to_trim`."""
         return bool(self.size_step) and not any(isinstance(layer, Reorg) for layer in self.layers)
 
     def parameter_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -171,6 +171,10 @@ class Architecture:
             for index, layer in enumerate(self.layers)
             for part, shape in _parts(layer, *self.shapes[index : index + 2]).items()
         }
+
+    def calibration_shapes(self) -> dict[str, tuple[int, ...]]:
+        convolutions = (index for index, layer in enumerate(self.layers) if isinstance(layer, Conv))
+        return {f"{index}.input": (3, self.shapes[index].channels) for index in convolutions}
 
     @property
     def parameter_count(self) -> int:

@@ -34,9 +34,9 @@ def with_settings(model: Model, config: ModelConfig) -> Model:
     model = replace(model, **config.model_dump(include={"resize", "trim", "threshold"}, exclude_none=True))
     if config.trim and model.resize != "letterbox":
         raise UsageError("--trim cuts a letterbox's padding, but this model stretches; add --resize letterbox")
-    if config.trim and not model.architecture.can_trim:
-        raise UsageError("--trim needs a YOLOv2 network that takes any size, and has no reorg layer")
-    return replace(model, trim=model.trim and model.resize == "letterbox" and model.architecture.can_trim)
+    if config.trim and not model.architecture.size_step:
+        raise UsageError("--trim needs a YOLOv2 network that takes any size")
+    return replace(model, trim=model.trim and model.resize == "letterbox" and bool(model.architecture.size_step))
 
 
 def convert(config: ModelConfig, output: Path, half: bool = False) -> None:

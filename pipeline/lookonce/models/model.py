@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from lookonce.models.layers import Architecture
 from lookonce.models.weights import Weights
@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 DEFAULT_THRESHOLD = 0.25
 
 
+class Calibration(NamedTuple):
+    """What int8 needs to know of the values that a network meets."""
+
+    inputs: Weights  # `LAYER.input` for each convolution: its input channels' lows, highs and means, as [3, C]
+    weights: Weights  # that they were measured with
+
+
 @dataclass(frozen=True)
 class Model:
     architecture: Architecture
@@ -22,15 +29,24 @@ class Model:
     resize: "Resize"
     trim: bool = False  # whether a letterbox is cut down to the picture
     threshold: float = DEFAULT_THRESHOLD
+    calibration: Calibration | None = None
+
+    def __post_init__(self) -> None:
+        if self.calibration and self.calibration.weights is not self.weights:  # training has replaced them
+            object.__setattr__(self, "calibration", None)
+
+    @property
+    def arrays(self) -> Weights:
+        return self.weights | (self.calibration.inputs if self.calibration else {})
 
     @property
     def canvas(self) -> Canvas:
         return Canvas(*self.architecture.input_size, self.resize, self.architecture.size_step if self.trim else None)
 
     def digest(self) -> str:
-        """A hash of the network and its weights, whatever files they came from."""
+        """A hash of the network, its weights and its calibration, whatever files they came from."""
         layers = [(type(layer).__name__, vars(layer)) for layer in (*self.architecture.layers, self.architecture.head)]
         digest = hashlib.sha256(repr((self.architecture.input_size, layers)).encode())
-        for array in self.weights.values():
+        for array in self.arrays.values():
             digest.update(array.data)
         return digest.hexdigest()

@@ -27,6 +27,7 @@ from lookonce.models.layers import (
     WeightedLayer,
 )
 from lookonce.models.weights import Weights
+from lookonce.placement import LETTERBOX_GREY
 
 BATCH_NORM_EPSILON = 1e-5  # as in the CUDA code that trained the official weights
 
@@ -65,6 +66,29 @@ class PlainLayer(nn.Module):
         return ACTIVATIONS[self.layer.activation](weighted_sums(self.layer, x, self.kernel, self.bias))
 
 
+class _TrimmedReorg(nn.Module):
+    """Reorg moves values across the whole map, in a way that depends on its shape. So a trimmed map is shuffled
+    in the middle of a whole one: the first that this module is given, which must be that of bare padding.
+    """
+
+    def __init__(self, stride: int, cell: int) -> None:
+        """`cell` is the side, in this map, of a step in the input's size."""
+        super().__init__()
+        self._stride, self._cell = stride, cell
+        self._padding: Tensor | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self._padding is None:
+            self._padding = x.clone(memory_format=torch.contiguous_format)
+        stride, (count, _, height, width) = self._stride, x.shape
+        spare = self._padding.shape[2] - height, self._padding.shape[3] - width
+        top, left = (side // 2 // self._cell * self._cell for side in spare)
+        whole = self._padding.repeat(count, 1, 1, 1)
+        whole[:, :, top : top + height, left : left + width] = x
+        rows, columns = slice(top // stride, (top + height) // stride), slice(left // stride, (left + width) // stride)
+        return reorg(whole, stride)[:, :, rows, columns]
+
+
 class Wiring(nn.Module):
     """Runs the layers in turn. `steps` has a module for each layer with weights, and may stand in for any other."""
 
@@ -72,6 +96,16 @@ class Wiring(nn.Module):
         super().__init__()
         self.layers, self.reused = architecture.layers, architecture.reused
         self.steps = nn.ModuleDict({str(index): step for index, step in steps.items()})
+
+    def prepare_to_trim(self, architecture: Architecture, run: Callable[[Tensor], Tensor]) -> None:
+        """Let a network with reorg take trimmed letterboxes. `run` passes uint8 [N, H, W, 3] through this network."""
+        if architecture.can_trim or not (step := architecture.size_step):
+            return
+        width, height = architecture.input_size
+        for index, layer in enumerate(self.layers):
+            if isinstance(layer, Reorg):
+                self.steps[str(index)] = _TrimmedReorg(layer.stride, architecture.shapes[index].width * step // width)
+        run(torch.full((1, height, width, 3), LETTERBOX_GREY, dtype=torch.uint8))
 
     def forward(self, x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
         """Run the layers from `start` up to `stop`. None among them may reach back before `start`."""
