@@ -29,6 +29,17 @@ MOBILE = """[net]\nwidth=64\nheight=64
 [conv]\nfilters=16\nactivation=linear
 [region]\nanchors=1,1,2,3\nnum=2\nclasses=3\nsoftmax=1"""
 
+PASSTHROUGH = """[net]\nwidth=96\nheight=96
+[conv]\nfilters=8\nsize=3\npad=1\nactivation=leaky\nbatch_normalize=1
+[max]\nsize=2\nstride=2
+[conv]\nfilters=8\nsize=3\npad=1\nactivation=leaky\nbatch_normalize=1
+[max]\nsize=2\nstride=2
+[route]\nlayers=-2
+[reorg]\nstride=2
+[route]\nlayers=-1,-3
+[conv]\nfilters=16\nactivation=linear
+[region]\nanchors=1,1,2,3\nnum=2\nclasses=3\nsoftmax=1"""
+
 SMALL_V1 = """[net]\nwidth=64\nheight=64
 [conv]\nfilters=8\nsize=3\nstride=2\npad=1\nactivation=leaky\nbatch_normalize=1
 [max]\nsize=2\nstride=2

@@ -45,10 +45,15 @@ def test_detections_are_the_same_both_ways(tmp_path, model, clip):
         assert lookonce("detect", clip, "--model", tmp_path / name).stdout == expected
 
 
-def test_the_bundled_model_survives_the_round_trip_to_the_byte(tmp_path):
+def test_the_bundled_model_converts_to_the_byte_and_loses_only_its_calibration_to_darknet(tmp_path, caplog):
+    convert(ModelConfig(name=BUNDLED), tmp_path / "same.safetensors", half=True)
+    assert (tmp_path / "same.safetensors").read_bytes() == BUNDLED_FILE.read_bytes()
     convert(ModelConfig(name=BUNDLED), tmp_path / "m.weights")
+    assert "no place for the int8 calibration" in caplog.text
     convert(ModelConfig(name=tmp_path / "m.weights"), tmp_path / "m.safetensors")
-    assert (tmp_path / "m.safetensors").read_bytes() == BUNDLED_FILE.read_bytes()
+    own_format.write_model(replace(load(BUNDLED), calibration=None), tmp_path / "plain.safetensors")
+    assert (tmp_path / "m.safetensors").read_bytes() == (tmp_path / "plain.safetensors").read_bytes()
+    assert load(tmp_path / "m.safetensors").digest() != load(BUNDLED).digest()
 
 
 def test_opencv_reads_the_darknet_files_that_we_write(tmp_path):
@@ -86,7 +91,8 @@ def test_nothing_is_overwritten_or_written_so_that_it_reads_back_wrong(tmp_path,
     ("arrays", "description", "message"),
     [
         ({}, None, "is no lookonce model"),
-        ({}, {"format": 2, "labels": 7}, "format 2, which needs a newer lookonce"),
+        ({}, {"format": 3, "labels": 7}, "format 3, which needs a newer lookonce"),
+        ({}, {"format": 2}, "arrays are not those of its network"),
         ({}, {"threshold": 7}, "damaged description"),
         ({}, {"labels": ["one"]}, "has 1 labels, but the model has 3"),
         ({"0.bias": np.zeros(3, np.float32)}, {}, "arrays are not those of its network"),

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lookonce.engines import create_engine
+from lookonce.engines.calibration import calibrate
 from lookonce.engines.cpu import FusedConv, has_bf16
 from lookonce.engines.eager import EagerEngine
 from lookonce.engines.winograd import WinogradConv
@@ -17,9 +19,10 @@ from lookonce.errors import UsageError
 from lookonce.models.layers import Conv, MaxPool, Shape
 from lookonce.models.network import PlainLayer, max_pool
 from lookonce.models.zoo import OFFICIAL
+from lookonce.placement import LETTERBOX_GREY
 from lookonce.yolo import Selection, decode_region
 from tests.darknet_files import seeded_model, write_model
-from tests.networks import MOBILE, ODD_LAYERS, SMALL_V1, error, noise, plain_output
+from tests.networks import MOBILE, ODD_LAYERS, PASSTHROUGH, SMALL_V1, error, noise, plain_output
 
 
 @pytest.mark.parametrize("name", ["yolov2-voc", "yolov2-tiny-voc"])
@@ -61,6 +64,31 @@ def test_engines_match_the_plain_network_at_every_batch_size(device, cfg, precis
     for count in (1, 2, 11, 1):
         assert error(engine(pixels[:count]), expected[:count]) < tolerance
     assert torch.equal(pixels, before)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 0.02), ("int8", 1e-4)])
+@pytest.mark.parametrize(("rows", "columns"), [(slice(16, 76), slice(0, 96)), (slice(0, 96), slice(24, 72))])
+def test_a_trimmed_input_goes_through_reorg_as_the_whole_one_does(device, precision, tolerance, rows, columns):
+    if (device, precision) in (("cpu", "fp16"), ("cuda", "int8")):
+        return
+    model = seeded_model(PASSTHROUGH)
+    pixels = torch.full((2, 96, 96, 3), LETTERBOX_GREY, dtype=torch.uint8)
+    pixels[:, 32:64, 32:64] = noise(model, 2)[:, :32, :32]
+    model = calibrate(model, [pixels])
+    whole, trimmed = (
+        create_engine(replace(model, trim=trim), device, precision, batch_size=1) for trim in (False, True)
+    )
+    expected = whole(pixels).float().cpu()
+    assert error(trimmed(pixels), expected) < tolerance
+
+    # Next to a cut, a convolution meets zeros instead of grey. Reorg scatters those few values, whatever its input.
+    cells = (..., *(slice(each.start // 4, each.stop // 4) for each in (rows, columns)))
+    prepared, unprepared = (
+        (engine(pixels[:, rows, columns]).float().cpu() - expected[cells]).abs().amax(1) < tolerance * expected.std()
+        for engine in (trimmed, whole)
+    )
+    assert prepared.float().mean() > 0.7
+    assert unprepared.float().mean() < 0.5 or rows == slice(0, 96)  # it keeps columns in place
 
 
 def test_the_eager_engine_runs_in_fp16_and_catches_overflow(device):

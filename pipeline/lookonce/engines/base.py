@@ -53,8 +53,7 @@ class Engine(ABC):
 
     def lower_threshold(self, threshold: float) -> bool:
         """Also find the boxes down to this score, if that changes nothing among the rest. Returns whether it does."""
-        by_score = self._selection.threshold_on == self._selection.rank_by == "score"
-        if lowered := by_score and threshold < self._selection.threshold:
+        if lowered := self._selection.by_score and threshold < self._selection.threshold:
             self._selection = replace(self._selection, threshold=threshold)
         return lowered
 

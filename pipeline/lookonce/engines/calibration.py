@@ -16,7 +16,6 @@ from lookonce.models.network import Network
 from lookonce.placement import Run
 
 
-
 @torch.inference_mode()
 def calibrate(model: Model, runs: Iterable[Run]) -> Model:
     """The model, ready for int8. Each run is uint8 RGB [N, H, W, 3], as the network takes it."""

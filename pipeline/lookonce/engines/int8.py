@@ -68,7 +68,14 @@ class Int8Network(Wiring):
 
 class Int8Conv(nn.Module):
     def __init__(
-        self, layer: Conv, kernel: Tensor, bias: Tensor, code: Code, mean: Tensor, pool: MaxPool | None, wanted: Code | None
+        self,
+        layer: Conv,
+        kernel: Tensor,
+        bias: Tensor,
+        code: Code,
+        mean: Tensor,
+        pool: MaxPool | None,
+        wanted: Code | None,
     ) -> None:
         """`pool` is done too. The output is bytes in the `wanted` code where that takes no further pass."""
         super().__init__()
@@ -126,7 +133,12 @@ class Int8Conv(nn.Module):
             edge = -(-layer.padding // layer.stride)
             bottom, right = (max(edge, side - edge) for side in lack.shape[2:])
             middle, every = slice(edge, bottom), slice(None)
-            edges = (slice(edge), every), (slice(bottom, None), every), (middle, slice(edge)), (middle, slice(right, None))
+            edges = (
+                (slice(edge), every),
+                (slice(bottom, None), every),
+                (middle, slice(edge)),
+                (middle, slice(right, None)),
+            )
             self._mends[size] = [
                 (rows, columns, lack[:, :, rows, columns].clone(memory_format=torch.channels_last))
                 for rows, columns in edges

@@ -3,6 +3,7 @@
 Darknet has no place for a model's own settings, so they go in `[net]`, under keys that other programs pass over.
 """
 
+import logging
 from pathlib import Path
 from typing import get_args
 
@@ -17,6 +18,8 @@ from lookonce.models.layers import Grid
 from lookonce.models.model import DEFAULT_THRESHOLD, Model
 from lookonce.models.weights import encode_weights
 from lookonce.text_files import read_text
+
+log = logging.getLogger(__name__)
 
 SUFFIX = ".weights"
 
@@ -52,3 +55,5 @@ def write_model(model: Model, path: Path) -> None:
         check_new(file)
     for file, content in files.items():
         write_whole(file, content)
+    if model.calibration:
+        log.warning("Darknet's files have no place for the int8 calibration, so it is left out")
