@@ -108,15 +108,15 @@ def test_a_file_that_crashes_the_decoder_spoils_no_other(model, clip, tmp_path, 
 
 
 CRASH_AT_FRAME_13 = """
-import os, lookonce.decoding as decoding
+import os, lookonce.file_reading as reading
 
-def read_pictures(source, gpu, real=decoding.read_pictures):
-    for picture in real(source, gpu):
+def read_pictures(*arguments, real=reading.read_pictures):
+    for picture in real(*arguments):
         if picture.index == 13:
             os.kill(os.getpid(), 9)
         yield picture
 
-decoding.read_pictures = read_pictures
+reading.read_pictures = read_pictures
 """
 
 

@@ -10,8 +10,9 @@ from lookonce.batching import LIVE_BATCH_SECONDS, BatchLimit, FrameQueue
 from lookonce.camera import retry_seconds
 from lookonce.decoding import Decoding
 from lookonce.placement import Canvas
+from lookonce.restarts import RestartBudget
 from lookonce.sources import Source
-from lookonce.tasks import RestartBudget, Task
+from lookonce.tasks import Task
 from lookonce.video.pictures import Scaler
 from lookonce.video.shedding import Shedder
 from tests.servers import camera_handler, serving
@@ -89,7 +90,7 @@ def test_cameras_survive_rare_crashes_for_ever_but_not_a_loop():
         budget = RestartBudget()
         for count in range(1, 100):
             budget.note_progress()
-            if budget.spend(count * seconds_apart, 0, live):
+            if budget.spend(count * seconds_apart, 1, live):
                 return count
         return None
 

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lookonce.batching import FRAMES_PER_CAMERA, LINGER_SECONDS, BurstPacer, FrameQueue, Item
+from lookonce.dealing import Dealer
 from lookonce.events import Frame, SourceUp
 from lookonce.sources import Source
-from lookonce.tasks import Dealer, Hand, Task
+from lookonce.tasks import Hand, Task
 from lookonce.video.clock import MediaClock
 
 

@@ -11,7 +11,6 @@ import torch
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from lookonce_workers.lanes import Slot, find_slots
 from tests.clips import assert_clean, scene, write_clip
 from tests.commands import PROGRAM, Background, json_lines, lookonce, of_source, refusal, stored_events
 from tests.servers import wait_until
@@ -100,15 +99,6 @@ def test_nothing_connects_or_listens_beyond_loopback(model, clip, tmp_path):
     assert "htons(53)" not in trace  # nor a name looked up through a local resolver
 
 
-def test_devices():
-    def node(name, alive=True, **resources):
-        return {"NodeID": name, "Alive": alive, "Resources": resources}
-
-    nodes = [node("head"), node("cpu", CPU=8), node("gpu", CPU=16, GPU=2), node("gone", False, CPU=8, GPU=8)]
-    assert find_slots(nodes, "auto") == find_slots(nodes, "cuda") == [Slot("gpu", True, 8)] * 2
-    assert find_slots(nodes, "cpu") == [Slot("cpu", False, 8), Slot("gpu", False, 16)]
-
-
 FROM_PYTHON = """
 import sys, psutil, lookonce, lookonce_workers
 from lookonce_workers.cluster import ray_session
@@ -140,23 +130,6 @@ def test_from_python_with_one_network_for_each_gpu(model, clip, redis_server, de
     for index in range(6):
         *frames, end = of_source(events, f"s{index}")
         assert_clean((frames, end))
-
-
-JOINING = """
-import subprocess, sys
-from lookonce_workers.cluster import ray_session
-
-with ray_session():  # whose variables keep the command on loopback too
-    import ray
-    sys.exit(subprocess.call([*sys.argv[1:], "--ray-address", ray.get_runtime_context().gcs_address]))
-"""
-
-
-def test_joining_a_running_ray(model, clip, redis_server):
-    command = [PROGRAM, "run", clip, "--model", model, "--redis", redis_server.url, "--job", "joined"]
-    subprocess.run([sys.executable, "-c", JOINING, *command], check=True)
-    *frames, end, _ = stored_events(redis_server.client, "joined")
-    assert_clean((frames, end))
 
 
 TWICE = """

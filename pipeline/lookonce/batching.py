@@ -1,9 +1,9 @@
 """The bounded queue from which batches are formed. Pure policy: no threads, and the time is passed in."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from lookonce.events import Frame, SourceEvent
 from lookonce.placement import Scaled
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from threading import Event
 
     from lookonce.sources import Rules
+    from lookonce.splitting import Cut, PieceRead
+    from lookonce.tasks import Restart
     from lookonce.video.pictures import Picture
 
 FRAMES_PER_CAMERA = 2
@@ -35,10 +37,32 @@ class Item:
     rules: "Rules | None" = None
     stored: "Event | None" = None  # if its reader waits for that
     last: bool = False  # of a camera that is removed or changed
+    restart: "Restart | None" = None  # the file's latest
+    handover: "Cut | PieceRead | None" = None  # for the supervisor; then its event is a stand-in
+
+    @property
+    def needs_network(self) -> bool:
+        return isinstance(self.event, Frame) and not self.event.reused
 
 
-def rules_of(items: Iterable[Item]) -> "dict[str, Rules]":
-    return {item.event.source: item.rules for item in items if item.rules}
+class Parcel(NamedTuple):
+    """A batch's events, which have no detections yet. Places are among those."""
+
+    events: list[SourceEvent]
+    rules: "dict[str, Rules]"
+    restarts: "dict[str, Restart]"
+    repeats: set[int]  # the places of frames whose pixels were not sent to the network again
+    shown: list[int]  # and of those that the live view wants back
+
+    @classmethod
+    def of(cls, items: Sequence[Item]) -> "Parcel":
+        return cls(
+            [item.event for item in items],
+            {item.event.source: item.rules for item in items if item.rules},
+            {item.event.source: item.restart for item in items if item.restart},
+            {at for at, item in enumerate(items) if isinstance(item.event, Frame) and not item.scaled},
+            [at for at, item in enumerate(items) if item.picture],
+        )
 
 
 class BurstPacer:
@@ -104,7 +128,7 @@ class FrameQueue:
         """Returns whether an older frame was dropped to make room."""
         if not item.live:
             self._files.append(item)
-            self._file_frames += isinstance(item.event, Frame)
+            self._file_frames += item.needs_network
             return False
         drops = isinstance(item.event, Frame) and self.would_drop(item.event.source)
         line = self._cameras.setdefault(item.event.source, deque())
@@ -134,12 +158,12 @@ class FrameQueue:
         items: list[Item] = []
         while self and max_frames:
             items.append(self._next_of_a_camera() if self._cameras else self._next_of_a_file())
-            max_frames -= isinstance(items[-1].event, Frame)
+            max_frames -= items[-1].needs_network
         return items
 
     def _next_of_a_file(self) -> Item:
         item = self._files.popleft()
-        self._file_frames -= isinstance(item.event, Frame)
+        self._file_frames -= item.needs_network
         return item
 
     def _next_of_a_camera(self) -> Item:

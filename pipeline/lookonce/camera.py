@@ -12,6 +12,7 @@ from lookonce.errors import safe_cause
 from lookonce.events import SourceDown, SourceUp
 from lookonce.framing import Framer
 from lookonce.intake import Intake, StoppedError
+from lookonce.motion import Gate
 from lookonce.sources import Source
 from lookonce.video.clock import Sampler
 from lookonce.video.reader import read_pictures
@@ -69,7 +70,8 @@ class Camera:
 
     def _read(self, make_item: Framer) -> None:
         name, pacer, sampler, up = self.source.name, BurstPacer(), Sampler(self.source.fps), False
-        with closing(read_pictures(self.source, make_item.gpu)) as pictures:
+        gate = Gate()
+        with closing(read_pictures(self.source, make_item.gpu_for(self.source))) as pictures:
             for picture in pictures:
                 if self._closed.is_set() or self._intake.stopped:
                     raise StoppedError
@@ -80,7 +82,7 @@ class Camera:
                     self._tally.add(metrics.DROPPED, name, "behind", amount=shed)
                 if not sampler.takes(picture.pts_s):
                     continue
-                item = make_item(source, picture, self._epoch)
+                item = make_item(source, picture, gate, self._epoch)
                 if not up:
                     up, self._up_at = True, time.monotonic()
                     self._announce(SourceUp(source=name, epoch=self._epoch))

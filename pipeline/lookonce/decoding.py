@@ -1,7 +1,6 @@
 """Many sources decoded on threads into batches of frames at network size. PyAV releases the GIL."""
 
 import threading
-import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from queue import SimpleQueue
@@ -9,14 +8,13 @@ from queue import SimpleQueue
 from lookonce import metrics
 from lookonce.batching import Item
 from lookonce.camera import Camera
-from lookonce.errors import BadMediaError, safe_cause
-from lookonce.events import End, Status
+from lookonce.errors import safe_cause
+from lookonce.file_reading import FileReading
 from lookonce.framing import Framer
 from lookonce.intake import Intake, StoppedError
+from lookonce.motion import RepeatFinder
 from lookonce.placement import Batch, Canvas, stack
-from lookonce.tasks import Task
-from lookonce.video.clock import Sampler
-from lookonce.video.reader import read_pictures
+from lookonce.tasks import CAREFUL_BATCHES, CHANGED, Task
 
 
 class Decoding:
@@ -31,6 +29,8 @@ class Decoding:
         """With a `gpu`, that card decodes what it can, and those frames stay on it."""
         self.tally = metrics.Tally()
         self.unfinished: SimpleQueue[tuple[str, str]] = SimpleQueue()  # files that got no end, and why
+        self.wants_cuts = False  # while it does, a long file is handed back at its next bookmark
+        self._drop_repeats = RepeatFinder()
         self._batch_size, self._file_threads = batch_size, file_threads
         self._intake = Intake(batch_size, self.tally)
         self._make_framer = partial(Framer, canvas, gpu, keeps_picture, self.tally)
@@ -60,8 +60,9 @@ class Decoding:
         return self._intake.exhausted
 
     def take(self, timeout: float) -> tuple[list[Item], Batch]:
-        """The next events, in order for each source, and the pixels of the frames among them. May be empty."""
+        """The next events, in order for each source, and the pixels that the network must see. May be empty."""
         items = self._intake.take(timeout)
+        self._drop_repeats(items)
         batch = stack([item.scaled for item in items if item.scaled])
         return items, batch._replace(
             lowest_score=min((item.rules.lowest_score for item in items if item.rules), default=1)
@@ -74,7 +75,7 @@ class Decoding:
             return
         self._intake.expect(cameras=(not task.give_up) - bool(camera))
         if camera:
-            epoch = max(epoch, camera.close(task.give_up or "was changed"))
+            epoch = max(epoch, camera.close(task.give_up or CHANGED))
         if not task.give_up:
             self._cameras[source.name] = Camera(source, epoch, self._make_framer, self._intake, self.tally)
 
@@ -82,33 +83,13 @@ class Decoding:
         make_item = self._make_framer()
         while (task := self._waiting_files.get()) and not self._intake.stopped:
             try:
-                self._read_file(task, make_item)
+                reading = FileReading(task, make_item, self._intake, CAREFUL_BATCHES * self._batch_size)
+                if task.piece:
+                    reading.read_piece(task.piece)
+                else:
+                    reading.read_in_order(lambda: self.wants_cuts)
             except StoppedError:
                 return
             except Exception as error:
-                self.unfinished.put((task.source.name, safe_cause(error)))
+                self.unfinished.put((task.key, safe_cause(error)))
             self._intake.expect(files=-1)
-
-    def _read_file(self, task: Task, make_item: Framer) -> None:
-        source, sampler, sampled, problem = task.source, Sampler(task.source.fps), 0, task.give_up
-        try:
-            for picture in () if problem else read_pictures(source, make_item.gpu):
-                if self._intake.stopped:
-                    raise StoppedError
-                if not sampler.takes(picture.pts_s):
-                    continue
-                if sampled >= task.seq:
-                    item = make_item(source, picture, seq=sampled)
-                    # The last crash came within the few batches that can be on their way at once.
-                    if task.careful and sampled < task.seq + 4 * self._batch_size:
-                        item.stored = threading.Event()
-                    self._intake.put(item)
-                    if item.stored:
-                        item.stored.wait()
-                sampled += 1
-        except BadMediaError as error:
-            problem = str(error)
-        seq = max(sampled, task.seq)
-        status: Status = "ok" if not problem else "partial" if seq else "failed"
-        end = End(source=source.name, seq=seq, frames=seq, status=status, error=problem)
-        self._intake.put(Item(end, False, time.monotonic(), rules=source.rules))

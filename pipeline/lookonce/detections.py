@@ -36,6 +36,22 @@ class BatchDetections:
         rows = slice(sum(self.counts[:start]), sum(self.counts[:stop]))
         return BatchDetections(self.counts[start:stop], self.boxes[rows], self.scores[rows], self.class_ids[rows])
 
+    def each(self) -> list["BatchDetections"]:
+        """A batch of one for each picture."""
+        return [
+            BatchDetections([at.stop - at.start], self.boxes[at], self.scores[at], self.class_ids[at])
+            for at in self.rows()
+        ]
+
+    @classmethod
+    def joined(cls, batches: Sequence["BatchDetections"]) -> "BatchDetections":
+        return cls(
+            [count for batch in batches for count in batch.counts],
+            np.concatenate([np.empty((0, 4), np.float32), *(batch.boxes for batch in batches)]),
+            np.concatenate([np.empty(0, np.float32), *(batch.scores for batch in batches)]),
+            np.concatenate([np.empty(0, np.int64), *(batch.class_ids for batch in batches)]),
+        )
+
     def where(self, kept: NDArray[np.bool_]) -> "BatchDetections":
         if kept.all():
             return self

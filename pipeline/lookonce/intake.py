@@ -51,7 +51,7 @@ class Intake:
             for camera in self._queue.drop_stale(self._taken_at):
                 self._tally.add(metrics.DROPPED, camera, "overload")
             items = self._queue.take(size)
-            self._limit.note_taken(sum(item.scaled is not None for item in items))
+            self._limit.note_taken(sum(item.needs_network for item in items))
             self._has_room.notify_all()
         return items
 

@@ -26,11 +26,14 @@ class Series(NamedTuple):
 
 DECODED = Series("frames_decoded_total", "counter", "Frames received and chosen by the frame rate", ("source",))
 PUBLISHED = Series("frames_published_total", "counter", "Frames whose event is stored", ("source",))
+REUSED = Series("frames_reused_total", "counter", "Those of them that were still, and skipped the network", ("source",))
 DROPPED = Series("frames_dropped_total", "counter", "Decoded frames that got no event", ("source", "reason"))
 DETECTIONS = Series("detections_total", "counter", "Detections in stored events", ("source", "label"))
 SOURCE_UP = Series("source_up", "gauge", "1 while a camera delivers frames, or any file is left", ("source",))
 RECONNECTS = Series("source_reconnects_total", "counter", "Attempts to reconnect to a camera", ("source",))
 RESTARTS = Series("restarts_total", "counter", "Times that workers were replaced after a failure")
+DEVICES = Series("devices", "gauge", "GPUs or CPU nodes at work")
+FILES_LEFT = Series("files_left", "gauge", "Files that have not ended")
 BATCH_SIZE = Series("batch_size", "histogram", "Frames in a batch", (), (1, 2, 4, 8, 16, 32, 64, 128))
 STAGE = Series("stage_seconds", "histogram", "Time in a stage, for a frame or a batch", ("stage",), _SECONDS)
 LATENCY = Series(

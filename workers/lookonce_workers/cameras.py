@@ -1,6 +1,5 @@
 """The supervisor's books on a job's cameras: which are wanted, how each is doing, and what becomes of its frames."""
 
-import logging
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -10,10 +9,8 @@ from lookonce.errors import UsageError
 from lookonce.events import SourceDown, SourceEvent
 from lookonce.sources import Source
 from lookonce.streams.job import CameraStatus
-from lookonce.tasks import Task
+from lookonce.tasks import REMOVED, Task
 from lookonce_workers.web.board import Board
-
-log = logging.getLogger(__name__)
 
 _RATE_SAMPLES = 4
 
@@ -31,7 +28,7 @@ class Cameras:
         now = {camera.name: camera for camera in cameras}
         if clashes := sorted(now.keys() & self._files):
             raise UsageError(f"{clashes[0]} is a file in this job, so a camera needs another name")
-        tasks = [Task(camera, give_up="was removed") for name, camera in self.wanted.items() if name not in now]
+        tasks = [Task(camera, give_up=REMOVED) for name, camera in self.wanted.items() if name not in now]
         for task in tasks:
             self._board.remove_camera(task.source.name)
         for name, camera in now.items():
@@ -43,7 +40,7 @@ class Cameras:
 
     def note(self, notices: Iterable[SourceEvent]) -> None:
         for notice in notices:
-            if isinstance(notice, SourceDown) and notice.source not in self.wanted and notice.error == "was removed":
+            if isinstance(notice, SourceDown) and notice.source not in self.wanted and notice.error == REMOVED:
                 self._tally.retire(notice.source)
 
     def note_restart(self, names: Iterable[str]) -> None:

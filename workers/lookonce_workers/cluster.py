@@ -33,6 +33,11 @@ _UNWANTED = ("start_api_server", "start_monitor", "start_log_monitor")
 _JANITOR = 'read -r _; rm -rf "$1"; kill -KILL 0'
 
 
+def submitted_to() -> str | None:
+    """The address of the cluster that runs us as the entrypoint of a `ray job submit`, if one does."""
+    return os.environ.get("RAY_ADDRESS") if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None
+
+
 @contextmanager
 def ray_session(address: str | None = None, **resources: Any) -> Iterator[Callable[[], None]]:
     """Join the cluster at `address`, or start a private one. A program that has started Ray itself keeps its own.

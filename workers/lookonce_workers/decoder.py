@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import ray
 
 from lookonce import metrics
-from lookonce.batching import Item, rules_of
+from lookonce.batching import Item, Parcel
 from lookonce.events import Frame, SourceEvent
 from lookonce.placement import Batch, Canvas
 from lookonce.sources import FILES
-from lookonce.tasks import Task
+from lookonce.splitting import Cut, PieceRead
+from lookonce.tasks import Task, is_piece
 from lookonce_workers.inference import Device, Inference
-from lookonce_workers.publisher import Parcel, Receipt
+from lookonce_workers.publisher import Receipt
 
 if TYPE_CHECKING:
     from lookonce.config import ModelConfig
@@ -33,6 +34,7 @@ class Report:
 
     notices: list[SourceEvent] = field(default_factory=list)  # stored events other than frames
     reached: dict[str, tuple[int, float]] = field(default_factory=dict)  # each file's frames, and the share of it
+    handovers: list[Cut | PieceRead] = field(default_factory=list)
     pictures: dict[str, bytes] = field(default_factory=dict)
     unfinished: list[tuple[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -54,13 +56,14 @@ class Decoder:
         self._previews = Previews()
         self._create = partial(Decoding, canvas, file_threads=file_threads, keeps_picture=self._previews.wants)
 
-    def start(self, device: Device) -> Device:
+    def start(self, device: Device, publisher_ready: None) -> Device:
         self._decoding = self._create(device.batch_size, gpu=device.decoding_gpu)
         for work in (self._send, self._collect):
             threading.Thread(target=self._guarded, args=(work,), daemon=True).start()
         return device
 
-    def exchange(self, tasks: list[Task], stop: bool, watched: list[str]) -> Report:
+    def exchange(self, tasks: list[Task], stop: bool, wants_cuts: bool, watched: list[str]) -> Report:
+        self._decoding.wants_cuts = wants_cuts
         self._decoding.add(tasks)
         if stop and not self._stopping:
             self._decoding.stop()
@@ -81,8 +84,7 @@ class Decoder:
             if not items:
                 self._free_slots.release()
                 continue
-            shown = [at for at, item in enumerate(items) if item.picture]
-            parcel = Parcel([item.event for item in items], rules_of(items), shown)
+            parcel = Parcel.of([item for item in items if not item.handover])
             self._in_flight.put((items, self._dispatch(parcel, batch)))
         self._in_flight.put(None)
 
@@ -109,6 +111,10 @@ class Decoder:
             self._report.drained = True
 
     def _note_stored(self, item: Item) -> None:
+        if item.handover:
+            self._report.handovers.append(item.handover)
+        if item.handover or is_piece(item.event.source):
+            return
         if not isinstance(item.event, Frame):
             self._report.notices.append(item.event)
             return
@@ -135,8 +141,8 @@ class GpuDecoder(Decoder):
     def __init__(self, model: "Model", config: "ModelConfig", threads: int, file_threads: int, publisher: Any) -> None:
         super().__init__(model.canvas, file_threads, Inference(model, config, threads), publisher)
 
-    def start_when_ready(self) -> Device:
-        return self.start(self._inference.ready())
+    def start_when_ready(self, publisher_ready: None) -> Device:
+        return self.start(self._inference.ready(), publisher_ready)
 
     def _dispatch(self, parcel: Parcel, batch: Batch) -> Callable[[], Receipt]:
         inferred = self._inference.submit(batch)

@@ -4,7 +4,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 
 from lookonce import metrics
@@ -17,10 +17,11 @@ from lookonce.streams.connection import RedisError, connect
 from lookonce.streams.job import Job
 from lookonce.streams.lease import Lease
 from lookonce.streams.writer import Writer
-from lookonce_workers.cluster import ray_session
+from lookonce_workers.cluster import ray_session, submitted_to
 from lookonce_workers.edits import Edits
 from lookonce_workers.signals import StopRequest
 from lookonce_workers.summary import Status, Summary
+from lookonce_workers.upkeep import Upkeep
 from lookonce_workers.web import Health, serve
 from lookonce_workers.web.board import Board
 
@@ -29,8 +30,9 @@ log = logging.getLogger(__name__)
 
 def run_job(config: Config, on_progress: Callable[[Status], None], edits: Edits | None = None) -> Summary:
     """Whatever a user can get wrong is checked before Ray starts, which takes seconds."""
-    if config.ray.address and not config.redis.url:
-        raise UsageError("--ray-address needs --redis: other machines can't reach the private server")
+    ray_address = config.ray.address or submitted_to()
+    if ray_address and not config.redis.url:
+        raise UsageError("a Ray cluster needs --redis: other machines can't reach the private server")
     if ":" in config.model.device:
         raise UsageError("`run` uses every GPU that it sees: choose them with CUDA_VISIBLE_DEVICES and --device cuda")
     sources = resolve_sources(config)
@@ -40,7 +42,6 @@ def run_job(config: Config, on_progress: Callable[[Status], None], edits: Edits 
     cameras = len(sources) - len(files)
     name = config.job or ("main" if cameras else f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
     labels, threshold = model.labels, model.threshold if config.model.by_score else None
-    follows_edits = bool(edits and cameras)
     tally, health = metrics.Tally(), Health()
     board = Board(name, tally)
 
@@ -66,23 +67,22 @@ def run_job(config: Config, on_progress: Callable[[Status], None], edits: Edits 
 
         unfinished: dict[str, str] = {}
         seconds = 0.0
-        if tasks := job.tasks_left(sources):
-            with ray_session(config.ray.address) as check_ray:
-                from lookonce_workers.lanes import start_lanes  # these import Ray, which the session must do first
-                from lookonce_workers.supervisor import Supervisor
+        if job.tasks_left(sources):
+            with ray_session(ray_address) as check_ray:
+                from lookonce_workers.fleet import Fleet  # these import Ray, which the session must do first
+                from lookonce_workers.supervisor import Run, Supervisor
 
                 poll_edits = partial(edits.poll, labels) if edits else lambda _: None
-                supervisor = Supervisor(job, lease, sources, config.redis, tally, health, board, stop, poll_edits)
-                lanes = start_lanes(
-                    model, config.model, tasks, follows_edits, (server.url, name, lease.token, labels, threshold)
-                )
+                upkeep = Upkeep(job, config.redis, tally)
+                run = Run(job, lease, tally, health, board, stop, upkeep, check_ray, poll_edits, on_progress)
+                has_video = not all(source.is_image for source in sources)
+                publisher_arguments = server.url, name, lease.token, labels, threshold
+                fleet = Fleet(model, config, bool(ray_address), has_video, publisher_arguments)
                 del model  # the object store has its own copy
-                try:
-                    supervisor.run(lanes, check_ray, on_progress)
-                finally:
-                    for lane in lanes:
-                        lane.close()
-                unfinished, seconds = supervisor.unfinished, supervisor.seconds
+                with closing(fleet):
+                    supervisor = Supervisor(run, sources, fleet)
+                    supervisor.run()
+                unfinished, seconds = supervisor.files.unfinished, supervisor.seconds
 
         progress = job.progress(list(files))
         ended = {name: stored for name, stored in progress.items() if stored.status}

@@ -1,125 +1,140 @@
 """The driver's loop: deals sources to lanes, gathers their numbers, and replaces those that fail.
 
-It never sees pixels or frames. Redis alone says what is done, so a restart, a rollback and a resumed job all
-take one path: read the progress, and deal what is left.
+It never sees pixels or frames. Redis alone says what is done, so a restart, a lost node, a rollback and a resumed job
+all take one path: read the progress, and deal what is left.
 """
 
 import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import ray
 
 from lookonce import metrics
-from lookonce.config import RedisConfig
+from lookonce.dealing import Dealer
 from lookonce.errors import LookonceError, UnfinishedError
-from lookonce.events import End
-from lookonce.sources import FILES, Source
+from lookonce.events import SourceDown
+from lookonce.restarts import RestartBudget
+from lookonce.sources import Source
 from lookonce.streams.connection import RedisError
 from lookonce.streams.job import Job
 from lookonce.streams.lease import Lease
-from lookonce.streams.retention import Retention, backlogs
 from lookonce.streams.writer import GapError
-from lookonce.tasks import Dealer, RestartBudget
+from lookonce.tasks import MOVED
 from lookonce_workers.cameras import Cameras
 from lookonce_workers.decoder import Report, root_cause
+from lookonce_workers.file_books import FileBooks
+from lookonce_workers.fleet import Fleet
 from lookonce_workers.lanes import Lane
 from lookonce_workers.signals import StopRequest
-from lookonce_workers.summary import Status, log_notice
+from lookonce_workers.summary import Status, TimeLeft, log_notice
+from lookonce_workers.upkeep import Upkeep
 from lookonce_workers.web import Health
 from lookonce_workers.web.board import Board
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.1
+_TICK_SECONDS_PER_LANE = 0.004  # so that many lanes are asked less often, and the driver's load stays level
 START_SECONDS = 300.0
 DRAIN_SECONDS = 20.0
 REDIS_PATIENCE_SECONDS = 120.0  # for files; cameras wait for ever
 UPKEEP_SECONDS = 2.0
+_STARTS_TO_GIVE_UP = 6
 
-_Culprit = Literal["decoder", "Redis", "any worker"]
+_Culprit = Literal["decoder", "Redis", "any worker", "node"]
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the supervisor shares with the rest of the driver."""
+
+    job: Job
+    lease: Lease
+    tally: metrics.Tally
+    health: Health
+    board: Board
+    stop: StopRequest
+    upkeep: Upkeep
+    check: Callable[[], None]  # raises if something that the job needs is gone
+    poll_edits: Callable[[Callable[[list[Source]], None]], None]
+    on_progress: Callable[[Status], None]
 
 
 class Supervisor:
-    def __init__(
-        self,
-        job: Job,
-        lease: Lease,
-        sources: list[Source],
-        redis: RedisConfig,
-        tally: metrics.Tally,
-        health: Health,
-        board: Board,
-        stop: StopRequest,
-        poll_edits: Callable[[Callable[[list[Source]], None]], None],
-    ) -> None:
-        self.unfinished: dict[str, str] = {}  # files that could not be read this time, and why
-        self._reading_since: float | None = None
-        self._job, self._lease, self._poll_edits = job, lease, poll_edits
-        self._file_sources = [source for source in sources if not source.live]
-        self._tally, self._health, self._board, self._stop = tally, health, board, stop
-        self._files = len(self._file_sources)
-        self._cameras = Cameras(sources, tally, board)
+    def __init__(self, run: Run, sources: list[Source], fleet: Fleet) -> None:
+        self._run, self._fleet, self._dealer = run, fleet, Dealer()
+        self.files = FileBooks(run.job, sources, self._dealer, run.tally, run.board)
+        self._cameras = Cameras(sources, run.tally, run.board)
         self._live = bool(self._cameras.wanted)  # and so it stays, even if they are all removed
-        self._dealer = Dealer()
-        self._files_left = 0
-        self._shares_read: dict[str, float] = {}
         self._broken: dict[Lane, _Culprit] = {}  # lanes that wait to be replaced
-        self._restarts = RestartBudget()
+        self._restarts, self._time_left = RestartBudget(), TimeLeft()
+        self._reading_since: float | None = None
         self._next_upkeep = 0.0
-        self._retention = Retention(job, redis.retain, redis.limit_seconds)
 
     @property
     def seconds(self) -> float:
         """Since the first lane was ready."""
         return time.monotonic() - self._reading_since if self._reading_since else 0.0
 
-    def _find_files(self) -> bool:
-        """Also those that were reported done, since Redis may have rolled back."""
-        tasks = self._job.tasks_left([source for source in self._file_sources if source.name not in self.unfinished])
-        self._dealer.add(tasks)
-        self._files_left = len(tasks)
-        return bool(tasks)
-
-    def run(self, lanes: list[Lane], check_ray: Callable[[], None], on_progress: Callable[[Status], None]) -> None:
+    def run(self) -> None:
         """Until every file has ended, or the job is asked to stop and has drained."""
-        started = time.monotonic()
-        self._dealer.add(self._job.tasks_left(list(self._cameras.wanted.values())))
-        self._find_files()
-        while not (self._stop.requested and self._done_draining(lanes)):
-            tick = time.monotonic()
-            check_ray()
+        run, lanes, started = self._run, self._fleet.lanes, time.monotonic()
+        self._dealer.add(run.job.tasks_left(list(self._cameras.wanted.values())))
+        self.files.find()
+        while not (run.stop.requested and self._done_draining()):
+            next_tick = time.monotonic() + max(TICK_SECONDS, _TICK_SECONDS_PER_LANE * len(lanes))
+            run.check()
             self._check_lease()
-            # Lanes that are still starting get their share too, or the first one up would take everything.
-            sound = [lane for lane in lanes if lane not in self._broken]
-            watched = self._board.watched()
-            for lane, tasks in zip(sound, self._dealer.deal([lane.hand for lane in sound]), strict=True):
-                lane.send(tasks, self._stop.requested, watched)
-            self._gather(lanes)
-            if not self._reading_since and tick > started + START_SECONDS:
+            if not self._reading_since and not self._fleet.elastic and next_tick > started + START_SECONDS:
                 raise UnfinishedError(f"Ray did not start the workers within {START_SECONDS:.0f} s")
-
+            self._follow_cluster()
+            self._deal()
+            self._gather()
             with suppress(RedisError):  # the lease reports an outage, and the next tick tries again
-                if self._live and not self._lease.unreachable:
-                    self._poll_edits(partial(self._change_cameras, lanes))
+                if self._live and not run.lease.unreachable:
+                    run.poll_edits(self._change_cameras)
                 self._replace_broken()
+                self._join_pieces()
                 self._look_after_redis()
-                if not self._live and not self._files_left and not self._broken and not self._find_files():
+                if not self._live and not self.files.left and not self._broken and not self.files.find():
                     return
-            self._health.beat(
-                ready=all(lane.device for lane in lanes) and not self._lease.trouble and not self._stop.requested
-            )
-            if self._reading_since:
-                self._board.status = self._status()
-                on_progress(self._board.status)
-            time.sleep(max(0.0, tick + TICK_SECONDS - time.monotonic()))
+            self._show()
+            time.sleep(max(0.0, next_tick - time.monotonic()))
 
-    def _change_cameras(self, lanes: list[Lane], cameras: list[Source]) -> None:
-        epochs = {task.source.name: task.epoch for task in self._job.tasks_left(cameras)}
+    def _follow_cluster(self) -> None:
+        fleet, run = self._fleet, self._run
+        if not fleet.is_due() and not self._broken:
+            return
+        for lane in fleet.look():
+            if self._broken.get(lane) != "node":
+                log.warning("Node %s is gone, so its work goes to the others", lane.slot.host)
+                self._broken[lane], lane.pending = "node", None
+                self._restarts.note_progress()  # the failures that it caused were no crash loop
+        if not run.stop.requested:
+            splits = self._dealer.splits.values()
+            busy = [lane for lane in fleet.lanes if lane.has_work or any(split.holds(lane.hand) for split in splits)]
+            seconds_left = run.board.status.seconds_left if run.board.status else None
+            fleet.resize(busy, self._dealer.backlog, len(self._cameras.wanted), seconds_left)
+        run.tally.add(metrics.DEVICES, amount=len({lane.station for lane in fleet.lanes if lane.device}))
+
+    def _deal(self) -> None:
+        run = self._run
+        sound = [lane for lane in self._fleet.lanes if lane not in self._broken]
+        # At first every lane gets its share, or the first one up would take everything.
+        takers = [lane for lane in sound if lane.device or not self._reading_since]
+        hands = [lane.hand for lane in takers]
+        for lane, tasks in zip(takers, self._dealer.deal(hands), strict=True):
+            lane.tell(tasks)
+        cuts, watched = self._dealer.wants_cuts(hands, self._fleet.can_grow), run.board.watched()
+        for lane in sound:
+            lane.send(run.stop.requested, cuts, watched)
+
+    def _change_cameras(self, cameras: list[Source]) -> None:
+        lanes, epochs = self._fleet.lanes, {task.source.name: task.epoch for task in self._run.job.tasks_left(cameras)}
         tasks = self._cameras.change(cameras)
         for task in tasks:
             task = replace(task, epoch=epochs.get(task.source.name, 0))
@@ -128,59 +143,63 @@ class Supervisor:
         if tasks:
             log.info("The edit is applied to %s", ", ".join(task.source.name for task in tasks))
 
-    def _done_draining(self, lanes: list[Lane]) -> bool:
-        if self._stop.urgent or self._stop.seconds_ago > DRAIN_SECONDS:
+    def _done_draining(self) -> bool:
+        if self._run.stop.urgent or self._run.stop.seconds_ago > DRAIN_SECONDS:
             return True
-        return all(lane.drained or not lane.device or lane in self._broken for lane in lanes)
+        drained = all(lane.drained or not lane.device or lane in self._broken for lane in self._fleet.lanes)
+        return drained and not any(split.storing for split in self._dealer.splits.values())
 
     def _check_lease(self) -> None:
-        if self._lease.lost:
-            raise UnfinishedError(self._lease.lost)
-        if not self._live and time.monotonic() - self._lease.reached_at > REDIS_PATIENCE_SECONDS:
+        lease = self._run.lease
+        if lease.lost:
+            raise UnfinishedError(lease.lost)
+        if not self._live and time.monotonic() - lease.reached_at > REDIS_PATIENCE_SECONDS:
             raise UnfinishedError(f"Redis has been unreachable for {REDIS_PATIENCE_SECONDS:.0f} s")
 
-    def _gather(self, lanes: list[Lane]) -> None:
-        asked = {lane.pending: lane for lane in lanes if lane.pending}
-        if not asked:
-            return
-        for answered in ray.wait(list(asked), num_returns=len(asked), timeout=TICK_SECONDS)[0]:
+    def _gather(self) -> None:
+        asked = {lane.pending: lane for lane in self._fleet.lanes if lane.pending}
+        for answered in ray.wait(list(asked), num_returns=len(asked), timeout=TICK_SECONDS)[0] if asked else ():
             lane = asked[answered]
             try:
                 report = lane.answer()
             except ray.exceptions.RayError as error:
                 self._fail(lane, root_cause(error), "decoder" if lane.device else "any worker")
                 continue
-            self._absorb(lane, report)
+            if not self._reading_since and lane.device:
+                self._reading_since = time.monotonic()
+                log.info("Running on %s", lane.device.hardware)
+            self._absorb(report)
+            self.files.absorb(lane, report)
+            for notice in report.notices:
+                if isinstance(notice, SourceDown) and notice.error == MOVED:
+                    self._dealer.note_moved(lane.hand, notice.source, notice.epoch)
             if report.failure:
                 self._fail(lane, report.failure, "Redis" if isinstance(report.failure, GapError) else "any worker")
 
-    def _absorb(self, lane: Lane, report: Report) -> None:
-        if not self._reading_since and lane.device:
-            self._reading_since = time.monotonic()
-            log.info("Running on %s", lane.device.hardware)
-        self._tally.merge(report.numbers)
-        self._shares_read |= {name: share for name, (_, share) in report.reached.items() if name in lane.hand.files}
-        self._board.update(report.reached, report.notices, report.pictures)
+    def _absorb(self, report: Report) -> None:
+        self._run.tally.merge(report.numbers)
+        self._run.board.update(report.reached, report.notices, report.pictures)
         self._cameras.note(report.notices)
         for warning in report.warnings:
             log.warning("%s", warning)
         for notice in report.notices:
             log_notice(notice)
-        for name, cause in report.unfinished:
-            log.warning("%s is unfinished: %s", name, cause)
-            self.unfinished[name] = cause
-            self._board.mark_unfinished(name, cause)
-        ended = [notice.source for notice in report.notices if isinstance(notice, End)]
-        for name in ended + [name for name, _ in report.unfinished]:
-            lane.hand.finish(name)
-            self._shares_read.pop(name, None)
-            self._files_left -= 1
-        if self._files:
-            self._tally.add(metrics.SOURCE_UP, FILES, amount=self._files_left > 0)
         if report.notices or any(name == metrics.PUBLISHED.name for name, _, _ in report.numbers):
             self._restarts.note_progress()
 
+    def _join_pieces(self) -> None:
+        if failure := self.files.settle_pieces(self._fleet.lanes, self._absorb):
+            self._spend(failure, "any worker")
+        self.files.store_pieces(self._fleet.lanes)
+
     def _fail(self, lane: Lane, error: BaseException, culprit: _Culprit) -> None:
+        cause = self._spend(error, culprit)
+        if lane.starts >= _STARTS_TO_GIVE_UP:
+            raise UnfinishedError(f"the workers keep failing to start on node {lane.slot.host}; last time, {cause}")
+        self._broken[lane] = culprit
+
+    def _spend(self, error: BaseException, culprit: _Culprit) -> str:
+        """Returns the cause, if the job can carry on."""
         if isinstance(error, LookonceError) and not isinstance(error, GapError):
             raise error
         if isinstance(error, ray.exceptions.RayActorError) and error.actor_init_failed:
@@ -189,47 +208,49 @@ class Supervisor:
             cause = "a decoder died" if culprit == "decoder" else "a worker died"
         else:
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        if trouble := self._restarts.spend(time.monotonic(), len(self._broken), self._live):
+        if trouble := self._restarts.spend(time.monotonic(), max(1, len(self._fleet.lanes)), self._live):
             raise UnfinishedError(f"the workers {trouble}; last time, {cause}")
         log.warning("Going back to what is stored, because %s", cause)
-        self._broken[lane] = culprit
+        return cause
 
     def _replace_broken(self) -> None:
-        for lane, culprit in [] if self._stop.requested else list(self._broken.items()):
+        for lane, culprit in [] if self._run.stop.requested else list(self._broken.items()):
             hand = lane.hand
-            held = [task.source for task in (hand.files | hand.cameras).values()]
-            resume = {task.source.name: task for task in self._job.tasks_left(held)}
+            held = [task.source for task in (hand.files | hand.cameras).values() if not task.piece]
+            resume = {task.source.name: task for task in self._run.job.tasks_left(held)}
             self._dealer.take_back(hand, resume, decoder_died=culprit == "decoder")
             self._cameras.note_restart(hand.cameras)
-            self._files_left -= len(held) - len(resume)
-            for name in hand.files:
-                self._shares_read.pop(name, None)
+            self.files.strike(source.name for source in held if source.name not in resume)
             del self._broken[lane]
-            self._tally.add(metrics.RESTARTS)
-            lane.restart(inference_too=culprit == "any worker")
+            self._run.tally.add(metrics.RESTARTS)
+            if culprit == "node":
+                self._fleet.remove(lane)
+            else:
+                lane.restart(inference_too=culprit == "any worker")
 
     def _look_after_redis(self) -> None:
-        if time.monotonic() < self._next_upkeep or self._lease.unreachable:  # a call would only wait for its timeout
+        run = self._run
+        if time.monotonic() < self._next_upkeep or run.lease.unreachable:  # a call would only wait for its timeout
             return
         self._next_upkeep = time.monotonic() + UPKEEP_SECONDS
-        behind = backlogs(self._job)
-        self._tally.set_all(metrics.BACKLOG, {group: backlog.events for group, backlog in behind.items()})
-        self._tally.set_all(metrics.BACKLOG_AGE, {group: backlog.seconds for group, backlog in behind.items()})
+        run.upkeep(self._live)
         if self._live:
-            for group, count in self._retention.trim(behind).items():
-                if not self._tally.totals(metrics.LOST)[group]:
-                    log.warning("Group %s is further behind than the retention's limit, and is losing events", group)
-                self._tally.add(metrics.LOST, group, amount=count)
-            if not self._files_left and not self._broken:
-                self._find_files()
-            self._job.set_cameras(self._cameras.statuses())
+            if not self.files.left and not self._broken:
+                self.files.find()
+            run.job.set_cameras(self._cameras.statuses())
 
-    def _status(self) -> Status:
-        files_done = self._files - self._files_left
-        return Status(
-            frames=self._tally.totals(metrics.PUBLISHED).total(),
-            seconds=self.seconds,
-            files=self._files,
-            files_done=files_done,
-            share_done=None if self._live else (files_done + sum(self._shares_read.values())) / self._files,
-        )
+    def _show(self) -> None:
+        run, files = self._run, self.files
+        up = any(lane.device for lane in self._fleet.lanes)
+        run.health.beat(ready=up and not run.lease.trouble and not run.stop.requested)
+        if self._reading_since:
+            share = files.share_done if len(files) else 0.0
+            run.board.status = Status(
+                frames=run.tally.totals(metrics.PUBLISHED).total(),
+                seconds=self.seconds,
+                files=len(files),
+                files_done=len(files) - files.left,
+                share_done=None if self._live else share,
+                seconds_left=self._time_left(share, self.seconds),
+            )
+            run.on_progress(run.board.status)

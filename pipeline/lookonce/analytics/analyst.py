@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import msgspec
 import numpy as np
@@ -28,7 +29,7 @@ class Scene:
     def __init__(self, rules: Rules, memory: bytes | None = None) -> None:
         restored = msgspec.msgpack.decode(memory, type=_Memory) if memory else _Memory()
         self.rules, self._tracker, self._stances = rules, Tracker(restored.tracker), restored.stances
-        self._size = (0, 0)
+        self.next_seq, self._size = 0, (0, 0)
         self._zones: Zones | None = None
         self._lines: Lines | None = None
 
@@ -44,6 +45,7 @@ class Scene:
     def observe(self, frame: Frame, boxes: NDArray[np.float32], class_ids: NDArray[np.int64]) -> None:
         """The arrays have the frame's detections, and then any weak ones."""
         rules, detections, size = self.rules, frame.detections, (frame.width, frame.height)
+        self.next_seq = frame.seq + 1
         if rules.track:
             ids = self._tracker.update(frame.pts_s, boxes, class_ids, len(detections))
             for detection, track_id in zip(detections, ids, strict=True):
@@ -76,6 +78,7 @@ class Analyst:
     ) -> None:
         """`threshold` is the model's, if it goes by score. `recall` gives a resumed file's memory, up to an event."""
         self._labels, self._recall = labels, recall
+        self._classes = cache(lambda wanted: np.isin(labels, wanted))
         self._threshold = -math.inf if threshold is None else threshold
         self._scenes: dict[str, tuple[int, Scene]] = {}  # each with its epoch
 
@@ -84,13 +87,20 @@ class Analyst:
 
         The batch may hold weaker boxes than a source wants, which were found for another's sake.
         """
-        for event in events:
-            if isinstance(event, End | SourceDown) and event.source not in rules:  # it may have had some earlier
-                self._scenes.pop(event.source, None)
-        if not rules:
+        if rules:
+            self._fill_by_rules(events, found, rules)
+        else:
             found.where(found.scores > self._threshold).attach(events, self._labels)
-            return
-        ruled = [rules.get(event.source, _NO_RULES) for event in events if isinstance(event, Frame)]
+        for source, last in {event.source: event for event in events}.items():
+            if isinstance(last, End | SourceDown):
+                self.forget(source)
+
+    def forget(self, source: str) -> None:
+        self._scenes.pop(source, None)
+
+    def _fill_by_rules(self, events: Sequence[SourceEvent], found: BatchDetections, rules: Mapping[str, Rules]) -> None:
+        frames = [event for event in events if isinstance(event, Frame)]
+        ruled = [rules.get(frame.source, _NO_RULES) for frame in frames]
         thresholds = [self._threshold if own.threshold is None else own.threshold for own in ruled]
         floors = [min(threshold, own.lowest_score) for threshold, own in zip(thresholds, ruled, strict=True)]
         wanted = found.scores > np.repeat(np.array(floors, np.float32), found.counts)
@@ -102,17 +112,9 @@ class Analyst:
             events, self._labels
         )
 
-        each_frames_rows = iter(found.rows())
-        for event in events:
-            if isinstance(event, Frame):
-                rows = next(each_frames_rows)
-                if event.source in rules:
-                    self._scene(event, rules[event.source]).observe(event, found.boxes[rows], found.class_ids[rows])
-            elif isinstance(event, End | SourceDown):
-                self._scenes.pop(event.source, None)
-
-    def _classes(self, labels: tuple[str, ...]) -> NDArray[np.bool_]:
-        return np.array([label in labels for label in self._labels])
+        for frame, rows in zip(frames, found.rows(), strict=True):
+            if frame.source in rules:
+                self._scene(frame, rules[frame.source]).observe(frame, found.boxes[rows], found.class_ids[rows])
 
     def memories(self, sources: Mapping[str, Rules]) -> dict[str, bytes]:
         """What to store with the progress of those that are files being tracked, so that they can resume."""
@@ -121,7 +123,7 @@ class Analyst:
 
     def _scene(self, frame: Frame, rules: Rules) -> Scene:
         epoch, scene = self._scenes.get(frame.source, (None, None))
-        if not scene or epoch != frame.epoch:
+        if not scene or epoch != frame.epoch or (not epoch and frame.seq != scene.next_seq):  # another lane had it
             resumed = rules.track and frame.seq and not frame.epoch
             scene = Scene(rules, self._recall(frame) if resumed else None)
             self._scenes[frame.source] = frame.epoch, scene

@@ -12,6 +12,7 @@ from lookonce.events import End, JobEnd, SourceEvent, encode
 from lookonce.streams.connection import OUTAGES
 from lookonce.streams.job import Job, Progress
 from lookonce.streams.lease import LEASE_SECONDS
+from lookonce.tasks import Restart
 
 _CHECK_LEASE = """
 local holder = redis.call('GET', KEYS[3])
@@ -59,7 +60,12 @@ class Writer:
         self._job, self._token = job, lease_token
         self._write, self._end_job = job.client.register_script(_WRITE), job.client.register_script(_END_JOB)
 
-    def write(self, events: Sequence[SourceEvent], memories: Mapping[str, bytes] | None = None) -> None:
+    def write(
+        self,
+        events: Sequence[SourceEvent],
+        memories: Mapping[str, bytes] | None = None,
+        restarts: Mapping[str, Restart] | None = None,
+    ) -> None:
         """Store the events with their sources' progress, skipping any that are stored already.
 
         Each source's events must be consecutive and in order. This waits for as long as Redis is away or full.
@@ -70,9 +76,11 @@ class Writer:
             run = list(group)
             if [event.seq for event in run] != list(range(run[0].seq, run[0].seq + len(run))):
                 raise ValueError(f"the events of {source} are not consecutive")
-            progress = Progress(epoch, run[-1].seq + 1, memory=(memories or {}).get(source))
+            progress = Progress(epoch, run[-1].seq + 1)
             if isinstance(run[-1], End):
                 progress.status, progress.error = run[-1].status, run[-1].error
+            else:
+                progress.memory, progress.restart = (memories or {}).get(source), (restarts or {}).get(source)
             arguments += [source, epoch, run[0].seq, len(run), encode(progress), *map(encode, run)]
 
         job = self._job
@@ -84,6 +92,16 @@ class Writer:
                 if not _will_pass(error):
                     raise UnfinishedError(f"Redis refused the events: {error}") from None
             time.sleep(_RETRY_SECONDS)
+
+    def sees_lease(self, seconds: float) -> bool:
+        """Whether it finds, within that time, a Redis where the job has a runner."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            with suppress(RedisError):
+                if self._job.client.exists(self._job.lease_key):
+                    return True
+            time.sleep(_RETRY_SECONDS)
+        return False
 
     def recall(self, event: SourceEvent) -> bytes | None:
         """The memory that was stored with the event before this one."""

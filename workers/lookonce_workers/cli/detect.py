@@ -8,18 +8,19 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from lookonce.analytics.analyst import Analyst
-from lookonce.batching import Item, rules_of
+from lookonce.batching import Item, Parcel
 from lookonce.config import Config
 from lookonce.decoding import Decoding
 from lookonce.events import End, Frame, encode
 from lookonce.models.loading import load_model
+from lookonce.motion import Repeater
 from lookonce.sources import check_rules, resolve_sources
 from lookonce.tasks import Task
 from lookonce.video.annotate import Annotator, plan_outputs
 from lookonce_workers.cli.progress import show_progress
 from lookonce_workers.inference import limit_spinning
 from lookonce_workers.signals import StopRequest
-from lookonce_workers.summary import Status, exit_status, log_notice
+from lookonce_workers.summary import Status, TimeLeft, exit_status, log_notice
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ def detect_to_stdout(config: Config, annotate: Path | None) -> int:
     decoding = Decoding(predictor.canvas, predictor.batch_size, 1, keeps_picture=lambda _: bool(annotator), gpu=gpu)
     files = sum(not source.live for source in sources)
     started, frames, files_done, any_bad = time.monotonic(), 0, 0, False
+    repeater, time_left = Repeater(), TimeLeft()
 
     def batches(stop: StopRequest) -> Iterator[list[Item]]:
         decoding.add(map(Task, sources))
@@ -49,7 +51,8 @@ def detect_to_stdout(config: Config, annotate: Path | None) -> int:
                 decoding.stop()
             items, batch = decoding.take(timeout=0.2)
             if items:
-                analyst.fill([item.event for item in items], predictor(batch), rules_of(items))
+                parcel = Parcel.of(items)
+                analyst.fill(parcel.events, repeater.expand(parcel, predictor(batch)), parcel.rules)
                 yield items
 
     with ExitStack() as stack:
@@ -74,7 +77,8 @@ def detect_to_stdout(config: Config, annotate: Path | None) -> int:
                         annotator.finish(event.source)
             if on_progress:
                 share = (files_done + items[-1].share_read) / files if files == len(sources) else None
-                on_progress(Status(frames, time.monotonic() - started, files, files_done, share))
+                seconds = time.monotonic() - started
+                on_progress(Status(frames, seconds, files, files_done, share, time_left(share or 0, seconds)))
 
     while not decoding.unfinished.empty():
         log.warning("%s is unfinished: %s", *decoding.unfinished.get())

@@ -6,29 +6,28 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from lookonce_workers.cli.terminal import counted, say
-from lookonce_workers.summary import Status
+from lookonce_workers.summary import Status, TimeLeft
 
 _FIRST_LINE_SECONDS, _LONGEST_GAP_SECONDS = 2.0, 30.0
 
 
 @contextmanager
 def show_progress(bar: bool) -> Iterator[Callable[[Status], None]]:
-    describe = _Describer()
     with _display(bar) as show:
-        yield lambda status: show(describe(status), status.share_done, status.seconds)
+        yield lambda status: show(_describe(status), status.share_done, status.seconds)
 
 
 @contextmanager
 def show_steps(bar: bool) -> Iterator[Callable[[str, int, int], None]]:
     """For work in stages, each of a known number of steps."""
-    started, stage, time_left = time.monotonic(), ("", 0), _TimeLeft()
+    started, stage, time_left = time.monotonic(), ("", 0), TimeLeft()
 
     def update(text: str, done: int, total: int) -> None:
         nonlocal stage, time_left
         if stage != (stage := (text.split()[0], total)):
-            time_left = _TimeLeft()
+            time_left = TimeLeft()
         seconds = time.monotonic() - started
-        show(", ".join([text, *time_left(done / total, seconds)]), done / total, seconds)
+        show(", ".join([text, *_how_far(done / total, time_left(done / total, seconds))]), done / total, seconds)
 
     with _display(bar) as show:
         yield update
@@ -63,26 +62,14 @@ def _display(bar: bool) -> Iterator[Callable[[str, float | None, float], None]]:
     yield log
 
 
-class _TimeLeft:
-    def __init__(self) -> None:
-        self._first: tuple[float, float] | None = None  # resumed work doesn't start from nothing
-
-    def __call__(self, share: float, seconds: float) -> list[str]:
-        first_seconds, first_share = self._first = self._first or (seconds, share)
-        if share <= first_share:
-            return [f"{share:.0%}"]
-        left = (seconds - first_seconds) * (1 - share) / (share - first_share)
-        return [f"{share:.0%}", f"{timedelta(seconds=round(left))} left"]
+def _describe(status: Status) -> str:
+    parts = [counted(status.frames, "frame"), f"{status.frames / max(status.seconds, 0.1):,.1f} a second"]
+    if status.files > 1:
+        parts.append(f"{status.files_done:,} of {status.files:,} files")
+    if status.share_done and status.frames:
+        parts += _how_far(status.share_done, status.seconds_left)
+    return ", ".join(parts)
 
 
-class _Describer:
-    def __init__(self) -> None:
-        self._time_left = _TimeLeft()
-
-    def __call__(self, status: Status) -> str:
-        parts = [counted(status.frames, "frame"), f"{status.frames / max(status.seconds, 0.1):,.1f} a second"]
-        if status.files > 1:
-            parts.append(f"{status.files_done:,} of {status.files:,} files")
-        if status.share_done and status.frames:
-            parts += self._time_left(status.share_done, status.seconds)
-        return ", ".join(parts)
+def _how_far(share: float, seconds_left: float | None) -> list[str]:
+    return [f"{share:.0%}"] + ([] if seconds_left is None else [f"{timedelta(seconds=round(seconds_left))} left"])
