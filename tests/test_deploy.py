@@ -9,9 +9,11 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import jsonschema
 import psutil
@@ -20,11 +22,14 @@ import redis
 import requests
 import yaml
 
+from lookonce import metrics
 from lookonce.streams.connection import connect
 from lookonce.streams.private_server import find_server
 from lookonce_workers import cli
-from tests.commands import PROGRAM
-from tests.servers import free_port, wait_until
+from tests import servers
+from tests.clips import scene
+from tests.commands import PROGRAM, Background
+from tests.servers import camera_handler, file_handler, free_port, serving, wait_until
 from tests.streaming import listens, running
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
@@ -207,3 +212,71 @@ def test_promtool_accepts_the_config_and_sees_each_alert_fire_and_keep_quiet():
     assert {(case["alertname"], "exp_alerts" in case) for case in cases} == {
         (rule["alert"], fires) for rule in RULES for fires in (True, False)
     }
+
+
+def queries():
+    """The dashboard's as Grafana sends them, and the alerts' in a form that gives data whether they fire or not."""
+    for target in (target for panel in DASHBOARD["panels"] for target in panel.get("targets", ())):
+        query = target["expr"].replace("$instance", ".+").replace("$__rate_interval", "1m")
+        yield query, set(re.findall(r"{{(\w+)}}", target.get("legendFormat", "")))
+    for rule in RULES:
+        query = re.sub(r" (==|>) ", r" \1 bool ", rule["expr"]).replace("\nunless", "\nand")
+        yield query, set(re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"]))
+
+
+def test_queries_name_only_series_and_labels_that_we_serve():
+    served = {f"lookonce_{each.name}": each for each in vars(metrics).values() if isinstance(each, metrics.Series)}
+    for query, labels in queries():
+        named = [served[re.sub("_(bucket|sum|count)$", "", name)] for name in re.findall(r"lookonce_\w+", query)]
+        assert all(labels <= {"instance", *series.labels} for series in named), query
+
+
+def test_every_query_finds_data_when_prometheus_scrapes_a_real_job(model, long_clip, redis_server, tmp_path):
+    prometheus, port = program("prometheus"), free_port()
+    with patch.object(servers, "scene", lambda _: scene()):
+        still = camera_handler(10)
+    handlers = camera_handler(10), still, file_handler(tmp_path)
+    redis_server.client.xgroup_create("lookonce:{main}:events", "idle", mkstream=True)
+
+    def has_data(query, labels=frozenset()):
+        reply = requests.get(f"http://127.0.0.1:{port}/api/v1/query", {"query": query}, timeout=10)
+        results = reply.json()["data"]["result"] if reply.status_code != 503 else ()
+        return any(each["value"][1] != "NaN" and labels <= set(each["metric"]) for each in results)
+
+    with ExitStack() as stack:
+        gate, yard, dead = (stack.enter_context(serving(handler)) for handler in handlers)
+        (tmp_path / "job.toml").write_text(f"""
+            [redis]
+            retain = "1s"
+            retain_limit = "1s"
+            [sources]
+            yard = {{ url = "http://{yard}/", live = true, motion = true }}
+            dead = {{ url = "http://{dead}/missing", live = true }}
+            clip = {{ url = "{long_clip}", fps = 0.5 }}
+            [sources.gate]
+            url = "http://{gate}/"
+            live = true
+            zones.left = [[0, 0], [0.4, 0], [0.4, 1], [0, 1]]
+            lines.middle = [[0.4, 1], [0.4, 0]]
+        """)
+        job = Background("run", "--config", tmp_path / "job.toml", "--model", model, "--redis", redis_server.url)
+        stack.enter_context(job)
+        config = load("prometheus/prometheus.yml")
+        config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "250ms"}
+        config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
+        config["scrape_configs"][0]["static_configs"] = [{"targets": [urlsplit(job.address).netloc]}]
+        (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
+        options = f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data", "--log.level=warn"
+        stack.enter_context(running(prometheus, *options, f"--web.listen-address=127.0.0.1:{port}"))
+
+        wait_until(lambda: "lookonce_line_crossings_total{" in job.get("/metrics")[1])
+        job.actors("Publisher")[0].kill()  # for a restart, and the frames that it drops
+        wait_until(lambda: listens(port))
+        variable = DASHBOARD["templating"]["list"][1]["query"]
+        series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable).groups()
+        for query, labels in (*queries(), (series, {label}), ('ALERTS{alertname="LookonceCameraDown"}', {"source"})):
+            if "lookonce_gpu_" in query:
+                assert not has_data(query)
+            else:
+                print(query)  # the last one shown is the one that failed
+                wait_until(lambda query=query, labels=labels: has_data(query, labels), 30)
