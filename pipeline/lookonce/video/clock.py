@@ -17,8 +17,10 @@ class MediaClock:
     def set(self, now: float, offset: float | None) -> None:
         self.now, self.offset = now, offset
 
-    def tick(self, stamp: float | None) -> float:
-        if stamp is not None and self.offset is not None and 0 < stamp + self.offset - self.now <= self._max_step:
+    def tick(self, stamp: float | None, after_gap: bool = False) -> float:
+        """`after_gap` says that frames were left out since the last, so that a leap is no fault."""
+        max_step = inf if after_gap else self._max_step
+        if stamp is not None and self.offset is not None and 0 < stamp + self.offset - self.now <= max_step:
             self.now = stamp + self.offset
         else:
             self.now = max(0.0, self.now + self._frame_seconds)

@@ -8,19 +8,16 @@ from typing import Any, cast
 import av
 import numpy as np
 from av.container import InputContainer
-from av.format import Flags
 
 from lookonce.bookmarks import Bookmark, slot_of
 from lookonce.errors import BadMediaError
 from lookonce.sources import Source
-from lookonce.video.clock import MediaClock
 from lookonce.video.frames import Frames, is_keyframe, position_of
 from lookonce.video.packets import SEEKABLE_FORMATS
 from lookonce.video.pictures import MAX_PIXELS, Orientation, Picture
 from lookonce.video.playlist import LocalPlaylist
 from lookonce.video.shortcuts import Shortcut, ShortcutError
 
-_MAX_STEP_SECONDS = 10.0  # in formats whose clock may be reset, a longer leap is a reset and not a pause
 _AVI_LEAD_FRAMES = 16  # how much later than its packet's time a frame may be shown
 # Those that carry nothing past a keyframe but headers. Others may keep a palette, or leave part of a picture as it was.
 _ENTERABLE_CODECS = "h264 hevc av1 vp9 vp8 mpeg1video mpeg2video mpeg4 mjpeg prores dnxhd dvvideo ffv1".split()
@@ -39,8 +36,7 @@ class Playback:
     ) -> None:
         self._frames = frames = Frames(container, source, shortcuts, trusted, playlist)
         self._format = frames.packets.format
-        may_reset = container.format.flags & cast(int, Flags.ts_discont.value)
-        self._clock = MediaClock(frames.frame_seconds, _MAX_STEP_SECONDS if may_reset else inf)
+        self._clock = frames.clock
         self._duration = (container.duration or inf) / av.time_base
         self._size = inf if not trusted or source.live or playlist else container.size or inf
         # An aspect that the container states outranks the codec's, which may change mid-stream.
@@ -69,9 +65,9 @@ class Playback:
         frames = self._frames.from_keyframe(
             bookmark, lambda packet: packet.is_keyframe and (packet.pos or 0) >= (bookmark.position or 0), False
         )
+        keyframe, self._orientation = next(frames, None), Orientation(*bookmark.orientation)
         self._clock.set(bookmark.seconds, bookmark.clock_offset)
-        self._orientation = Orientation(*bookmark.orientation)
-        found = next((self._picture(frame).bookmark for frame in frames), None)
+        found = None if keyframe is None else self._picture(keyframe).bookmark
         if found is None or not bookmark.joins(found):
             raise ShortcutError(Shortcut.SEEKING if packets.leapt else Shortcut.ENTERING, "differs from its bookmark")
         yield from self._rest(frames)
@@ -128,9 +124,8 @@ class Playback:
 
     def _tick(self, frame: av.VideoFrame) -> None:
         stamp, frames = self._stamp(frame), self._frames
-        self._clock.tick(
-            frames.arrived_at if frames.by_arrival else None if stamp is None else stamp * frames.tick_seconds
-        )
+        seconds = frames.arrived_at if frames.by_arrival else None if stamp is None else stamp * frames.tick_seconds
+        self._clock.tick(seconds, after_gap=frames.skipped > 0)
 
     def _picture(self, frame: av.VideoFrame) -> Picture:
         frames, seconds = self._frames, self._clock.now

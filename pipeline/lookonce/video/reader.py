@@ -27,6 +27,7 @@ def read_pictures(
 ) -> Generator[Picture, None, None]:
     """Yield every picture that decodes, or those after a bookmark of this file, and only then raise what went wrong.
 
+    With `source.fps`, a file's pictures that a Sampler would not take may be left out, unless they have a bookmark.
     BadMediaError means that the source is damaged; UnfinishedError that it may read whole another time.
     """
     if source.is_image:
@@ -89,7 +90,7 @@ def read_piece(source: Source, gpu: int | None, like: Bookmark, start: float) ->
 def _shortcuts(source: Source, gpu: int | None) -> Shortcut:
     shortcuts = Shortcut(0) if gpu is None else Shortcut.GPU
     if not source.live:
-        shortcuts |= Shortcut.THREADS | Shortcut.ENTERING
+        shortcuts |= Shortcut.THREADS | Shortcut.ENTERING | Shortcut.SKIPPING
     if not source.live and not source.is_remote:
         shortcuts |= Shortcut.SEEKING
     return shortcuts

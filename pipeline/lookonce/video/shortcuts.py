@@ -8,6 +8,7 @@ class Shortcut(Flag):
     THREADS = auto()  # with frame threads, PyAV drops the frames that follow a bad one among a file's last few
     ENTERING = auto()  # decoding from a bookmark, and not from the start
     SEEKING = auto()  # leaping to it, and not passing over every packet before it
+    SKIPPING = auto()  # not decoding frames that sampling passes over
 
 
 class ShortcutError(Exception):
