@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 # A file's bookmarks are its first frame, and then the first keyframe in each stretch of media time this long.
+# A keyframe just after damage doesn't count.
 BOOKMARK_SECONDS = 10.0
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from lookonce import s3
-from lookonce.errors import LookonceError, UnfinishedError, UsageError
+from lookonce.errors import UnfinishedError, UsageError
 from lookonce.urls import scheme_of
 
 if TYPE_CHECKING:
@@ -83,16 +83,6 @@ def retried(attempt: Callable[[], _Result], pauses: tuple[float, ...]) -> _Resul
                 raise
         time.sleep(pause)
     return attempt()
-
-
-def arrives_whole(url: str) -> bool:
-    try:
-        body = fetch(Address(url))
-        while body.read(1 << 20):
-            pass
-    except LookonceError:
-        return False
-    return True
 
 
 def _fetch_object(url: str, start: int, version: str | None) -> Body:

@@ -13,7 +13,7 @@ from av.format import Flags
 from lookonce.bookmarks import Bookmark
 from lookonce.sources import Source
 from lookonce.video.clock import MediaClock
-from lookonce.video.opening import choose_stream
+from lookonce.video.opening import choose_stream, reads_reliably
 from lookonce.video.packets import Packets
 from lookonce.video.playlist import LocalPlaylist
 from lookonce.video.shedding import Shedder
@@ -48,18 +48,13 @@ def _label(packet: "av.Packet[Any]") -> None:
 
 class Frames:
     def __init__(
-        self,
-        container: InputContainer,
-        source: Source,
-        shortcuts: Shortcut,
-        trusted: bool,
-        playlist: LocalPlaylist | None,
+        self, container: InputContainer, source: Source, shortcuts: Shortcut, playlist: LocalPlaylist | None
     ) -> None:
         self.stream = choose_stream(container)
         self.codec = codec = self.stream.codec_context
         self.frame_seconds = float(1 / (self.stream.guessed_rate or _DEFAULT_RATE))
         self.tick_seconds = float(self.stream.time_base or 0)
-        self.packets = Packets(container, self.stream, self.frame_seconds, trusted, playlist, self._note)
+        self.packets = Packets(container, self.stream, self.frame_seconds, reads_reliably(source), playlist, self._note)
         self.by_arrival = source.live and source.is_remote and self.packets.format in _CLOCKLESS_FORMATS
         may_reset = container.format.flags & cast(int, Flags.ts_discont.value)
         self.clock = MediaClock(self.frame_seconds, _MAX_STEP_SECONDS if may_reset else inf)  # for the caller to tick
@@ -68,6 +63,7 @@ class Frames:
         self.skipped = 0  # a file's, which sampling would not have taken
         self.arrived_at = 0.0
         self.damage: str | None = None
+        self.fresh_damage = False  # since the caller last cleared this
         self._live, self._cpu_may_retry = source.live, codec.is_hwaccel and not source.live
         self._threaded = Shortcut.THREADS in shortcuts and not codec.is_hwaccel
         self._threaded &= codec.width * codec.height > _THREADED_PIXELS
@@ -187,4 +183,4 @@ class Frames:
             raise ShortcutError(Shortcut.ENTERING, damage)
         if self.packets.leapt and not by_decoder and not self.damage:  # its words count from the file's start
             raise ShortcutError(Shortcut.SEEKING, damage)
-        self.damage = self.damage or damage
+        self.damage, self.fresh_damage = self.damage or damage, True

@@ -17,10 +17,6 @@ SEEKABLE_FORMATS = ("mov", "matroska", "mpegts", "flv", "avi")
 _SEEK_MARGIN_SECONDS = 2.0  # some formats seek by decoding time, and MPEG-TS to any packet near the time
 
 
-class DoubtError(UnfinishedError):
-    """A remote file looks damaged, but a lost connection looks just the same."""
-
-
 def cause_of(error: av.FFmpegError | OSError) -> str | None:
     return "timed out" if isinstance(error, av.ExitError) else error.strerror
 
@@ -91,6 +87,6 @@ class Packets:
             self._cut_short(shortfall)
 
     def _cut_short(self, message: str) -> None:
-        if not self._trusted:
-            raise (UnfinishedError if self.format == "hls" else DoubtError)(message) from None
+        if not self._trusted:  # a lost connection looks just the same
+            raise UnfinishedError(message) from None
         self._note(message)

@@ -27,18 +27,13 @@ class Playback:
     """Can be read once, in one of three ways."""
 
     def __init__(
-        self,
-        container: InputContainer,
-        source: Source,
-        shortcuts: Shortcut,
-        trusted: bool,
-        playlist: LocalPlaylist | None,
+        self, container: InputContainer, source: Source, shortcuts: Shortcut, playlist: LocalPlaylist | None
     ) -> None:
-        self._frames = frames = Frames(container, source, shortcuts, trusted, playlist)
+        self._frames = frames = Frames(container, source, shortcuts, playlist)
         self._format = frames.packets.format
         self._clock = frames.clock
         self._duration = (container.duration or inf) / av.time_base
-        self._size = inf if not trusted or source.live or playlist else container.size or inf
+        self._size = inf if source.live or self._format == "hls" else container.size or inf
         # An aspect that the container states outranks the codec's, which may change mid-stream.
         stated_aspect = frames.stream.sample_aspect_ratio
         self._fixed_aspect = stated_aspect if stated_aspect != frames.codec.sample_aspect_ratio else None
@@ -148,10 +143,14 @@ class Playback:
 
     def _bookmark(self, frame: av.VideoFrame) -> Bookmark | None:
         frames, seconds = self._frames, self._clock.now
-        if self._bookmarked_slot >= 0 and not (is_keyframe(frame) and slot_of(seconds) > self._bookmarked_slot):
+        if self._bookmarked_slot >= 0 and not is_keyframe(frame):
+            return None
+        # Damage can leave its mark on the decoder for a whole GOP more, which starting there would not repeat.
+        after_damage, frames.fresh_damage = frames.fresh_damage, False
+        if self._bookmarked_slot >= 0 and (after_damage or slot_of(seconds) <= self._bookmarked_slot):
             return None
         self._bookmarked_slot, stamp = slot_of(seconds), self._stamp(frame)
-        enterable = self._enterable and is_keyframe(frame) and not frame.is_corrupt
+        enterable = self._enterable and is_keyframe(frame)
         return Bookmark(
             frames.index,
             seconds,

@@ -9,13 +9,12 @@ from contextlib import contextmanager
 import av
 
 from lookonce.bookmarks import Bookmark, UnsafeSplitError
-from lookonce.downloads import arrives_whole
 from lookonce.errors import BadMediaError, UnfinishedError
 from lookonce.sources import Source
 from lookonce.urls import scheme_of
 from lookonce.video.images import read_image
-from lookonce.video.opening import OPEN_SECONDS, open_container
-from lookonce.video.packets import DoubtError, cause_of
+from lookonce.video.opening import OPEN_SECONDS, open_container, reads_reliably
+from lookonce.video.packets import cause_of
 from lookonce.video.pictures import Picture
 from lookonce.video.playback import Playback
 from lookonce.video.playlist import LocalPlaylist
@@ -33,14 +32,14 @@ def read_pictures(
     if source.is_image:
         yield read_image(source.location)
         return
-    shortcuts, trusted = _shortcuts(source, gpu), not source.is_remote
+    shortcuts = _shortcuts(source, gpu)
     first_index = next_index = after.index + 1 if after else 0
     # Another try starts from the last bookmark but one, since damage just after an entry makes it useless.
     entries = deque([after], maxlen=2)
     while True:
         entry = entries[0] if Shortcut.ENTERING in shortcuts else None
         try:
-            with _open(source, gpu, shortcuts, trusted) as playback:
+            with _open(source, gpu, shortcuts) as playback:
                 for picture in playback.after(entry) if entry and _is_useful(entry) else playback.from_start():
                     if picture.index >= next_index:
                         next_index = picture.index + 1
@@ -56,10 +55,6 @@ def read_pictures(
             if Shortcut.GPU not in shortcuts or next_index > first_index:
                 raise
             shortcuts &= ~Shortcut.GPU
-        except DoubtError:
-            if source.live or not arrives_whole(source.location):
-                raise
-            trusted = True
 
 
 def read_piece(source: Source, gpu: int | None, like: Bookmark, start: float) -> Generator[Picture, None, None]:
@@ -71,7 +66,7 @@ def read_piece(source: Source, gpu: int | None, like: Bookmark, start: float) ->
     shortcuts, next_index = _shortcuts(source, gpu), 0
     while True:
         try:
-            with _open(source, gpu, shortcuts, not source.is_remote) as playback:
+            with _open(source, gpu, shortcuts) as playback:
                 for picture in playback.piece(like, start):
                     if picture.index >= next_index:
                         next_index = picture.index + 1
@@ -81,7 +76,7 @@ def read_piece(source: Source, gpu: int | None, like: Bookmark, start: float) ->
             if error.shortcuts & (Shortcut.ENTERING | Shortcut.SEEKING):
                 raise UnsafeSplitError(str(error)) from None
             shortcuts &= ~error.shortcuts
-        except (BadMediaError, DoubtError) as error:
+        except BadMediaError as error:
             if str(error) == like.damage:
                 raise
             raise UnsafeSplitError(str(error)) from None
@@ -91,7 +86,7 @@ def _shortcuts(source: Source, gpu: int | None) -> Shortcut:
     shortcuts = Shortcut(0) if gpu is None else Shortcut.GPU
     if not source.live:
         shortcuts |= Shortcut.THREADS | Shortcut.ENTERING | Shortcut.SKIPPING
-    if not source.live and not source.is_remote:
+    if not source.live and source.has_ranges:
         shortcuts |= Shortcut.SEEKING
     return shortcuts
 
@@ -101,14 +96,14 @@ def _is_useful(entry: Bookmark) -> bool:
 
 
 @contextmanager
-def _open(source: Source, gpu: int | None, shortcuts: Shortcut, trusted: bool) -> Iterator[Playback]:
+def _open(source: Source, gpu: int | None, shortcuts: Shortcut) -> Iterator[Playback]:
     playlist = LocalPlaylist(source.location) if not source.is_remote and source.suffix == ".m3u8" else None
     started = time.monotonic()
     try:
         with open_container(source, playlist, gpu if Shortcut.GPU in shortcuts else None) as container:
             if container.format.name == "hls" and source.is_remote and not source.live and not container.duration:
                 raise BadMediaError("is a playlist with no end: pass --live to follow it as a camera")
-            yield Playback(container, source, shortcuts, trusted, playlist)
+            yield Playback(container, source, shortcuts, playlist)
     # PyAV's messages hold the whole URL, password included, so only the cause is kept and nothing is chained.
     except (av.FFmpegError, OSError) as error:
         if source.is_remote and (trouble := _connection_trouble(source, error, time.monotonic() - started)):
@@ -116,7 +111,7 @@ def _open(source: Source, gpu: int | None, shortcuts: Shortcut, trusted: bool) -
         no_video = isinstance(error, av.InvalidDataError | av.ArgumentError | av.EOFError)
         if isinstance(error, FileNotFoundError | PermissionError) or (source.is_remote and not no_video):
             raise UnfinishedError(f"cannot be read: {cause_of(error)}") from None
-        kind = BadMediaError if trusted else DoubtError
+        kind = BadMediaError if reads_reliably(source) else UnfinishedError
         raise kind(f"is not a video in a supported format, or its header is damaged ({cause_of(error)})") from None
 
 
