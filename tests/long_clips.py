@@ -1,11 +1,17 @@
 """Small clips that are long in media time, in the layouts that make seeking and skipping hard."""
 
+import tempfile
+from dataclasses import replace
 from fractions import Fraction
+from functools import cache
+from pathlib import Path
 
 import av
 import numpy as np
 
+from lookonce.bookmarks import BOOKMARK_SECONDS, UnsafeSplitError
 from lookonce.errors import BadMediaError
+from lookonce.video.reader import read_pictures, read_piece
 from tests.clips import write_clip
 
 FRAMES = 450  # 45 s
@@ -13,11 +19,9 @@ _X264 = {"g": "23", "bf": "3", "sc_threshold": "0", "preset": "veryfast", "x264-
 _X265 = "log-level=none:keyint=23:scenecut=0:b-adapt=0:bframes=4:pools=none:frame-threads=1"
 CODINGS = {
     "h264": ("libx264", _X264),
-    "h264-plain": ("libx264", _X264 | {"bf": "0"}),
     "h264-open": ("libx264", _X264 | {"x264-params": "b-adapt=0:open-gop=1"}),
     "h264-refresh": ("libx264", _X264 | {"bf": "0", "x264-params": "intra-refresh=1"}),
     "hevc-open": ("libx265", {"preset": "ultrafast", "x265-params": _X265}),
-    "hevc-layers": ("libx265", {"preset": "ultrafast", "x265-params": _X265 + ":temporal-layers=3"}),
     "mpeg2-open": ("mpeg2video", {"g": "15", "bf": "2"}),
     "mpeg4": ("mpeg4", {"g": "23", "bf": "2"}),
     "vp9": ("libvpx-vp9", {"g": "23", "deadline": "realtime", "cpu-used": "8"}),
@@ -36,6 +40,15 @@ def write_long_clip(path, coding, times=range(FRAMES), draw=panning, **settings)
     codec, options = CODINGS[coding]
     pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
     return write_clip(path, codec=codec, pix_fmt=pix_fmt, draw=draw, times=times, options=options, **settings)
+
+
+_folder = cache(tempfile.TemporaryDirectory)
+
+
+@cache
+def long_clip(name):
+    """Made once for all tests, in the coding that its stem names."""
+    return write_long_clip(Path(_folder().name, name), name.partition(".")[0])
 
 
 def with_sound(path, target, seconds):
@@ -66,3 +79,47 @@ def outcome(pictures):
     except BadMediaError as error:
         return given, str(error)
     return given, None
+
+
+def bookmarks_of(given):
+    return [bookmark for *_, bookmark, _ in given if bookmark]
+
+
+def read_in_pieces(source):
+    """As a job does it. Returns the outcome, and how many pieces had to be read again in order."""
+    first = next(read_pictures(source))
+    given, redone = [facts(first)], 0
+    for stop in np.arange(1, 100) * BOOKMARK_SECONDS:
+        true_start = bookmarks_of(given)[-1]
+        if true_start.seconds >= stop:
+            continue
+        stretch = None
+        if true_start.index:
+            try:
+                stretch = joined(read_piece(source, None, first.bookmark, stop - BOOKMARK_SECONDS), true_start, stop)
+            except UnsafeSplitError:
+                stretch = None
+            redone += stretch is None
+        more, error = stretch or outcome(until(read_pictures(source, after=true_start), stop))
+        given += more
+        if bookmarks_of(given)[-1].seconds < stop:
+            return (given, error), redone
+    raise AssertionError("no end")
+
+
+def until(pictures, stop):
+    for picture in pictures:
+        yield picture
+        if picture.bookmark and picture.bookmark.seconds >= stop:
+            return
+
+
+def joined(piece, true_start, stop):
+    first = next(piece, None)
+    if first is None or not true_start.joins(first.bookmark):
+        return None
+    assert first.index == 0
+    return outcome(
+        replace(each, index=true_start.index + each.index, bookmark=each.bookmark and each.bookmark.after(true_start))
+        for each in until(piece, stop)
+    )

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from lookonce.sources import Source
-from lookonce.video.pictures import Converter
+from lookonce.video.pictures import Converter, Picture
 from lookonce.video.reader import read_pictures
 from tests.clips import HEIGHT, TENTHS, WIDTH, assert_clean, assert_shows_scene, packet_spans, scene, write_clip
 
@@ -107,6 +108,16 @@ def test_colours_come_back_as_they_went_in(tmp_path, matrix, tag, levels, levels
     path = write_clip(tmp_path / "a.mkv", 1, draw=lambda _: colour, prepare=prepare, convert=convert, options=options)
     (picture,) = read_pictures(Source("a", str(path)))
     assert Converter().rgb(picture, 32, 32)[16, 16].tolist() == pytest.approx([30, 220, 70], abs=5)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (33, 20), (47, 31), (64, 37), (201, 120)])
+@pytest.mark.parametrize(("pix_fmt", "levels"), [("yuv420p", "MPEG"), ("yuv420p", "JPEG"), ("yuvj420p", "JPEG")])
+def test_shrinking_keeps_colours_up_to_the_edges(size, pix_fmt, levels):
+    across, down = np.meshgrid(np.linspace(90, 170, WIDTH), np.linspace(30, 60, HEIGHT))
+    image = Image.fromarray(np.dstack([across, down, 250 - across]).astype(np.uint8))
+    frame = av.VideoFrame.from_image(image).reformat(format=pix_fmt, dst_colorspace="ITU709", dst_color_range=levels)
+    shrunk = Converter().rgb(Picture(frame), *size).astype(float)
+    assert np.abs(shrunk - image.resize(size, Image.BOX)).max() <= 7
 
 
 def test_grey_video(tmp_path):

@@ -25,6 +25,7 @@ class Losses:
         self._video, self._frame_seconds, self._slack = video, frame_seconds, _SLACK_FRAMES * frame_seconds
         self._format, self._size = container.format.name.partition(",")[0], container.size or 0
         self._stated = (container.duration or 0) / av.time_base
+        self._tick_seconds = [float(stream.time_base or 0) for stream in container.streams]
         self._video_packets, self._video_time = 0, 0.0
         self._furthest_byte = 0
         self._doubtful_packets = 0  # the next few after bytes were skipped or a packet was flagged
@@ -38,9 +39,10 @@ class Losses:
             if skipped > _MAX_FRAMING_BYTES.get(self._format, skipped):
                 self._doubtful_packets = _REORDERED_PACKETS
             self._furthest_byte = max(self._furthest_byte, packet.pos + packet.size)
-        stamps = [stamp * float(packet.time_base) for stamp in (packet.dts, packet.pts) if stamp is not None]
+        tick_seconds = self._tick_seconds[packet.stream_index]
+        stamps = [stamp * tick_seconds for stamp in (packet.dts, packet.pts) if stamp is not None]
         if stamps:
-            self.end = max(self.end, stamps[-1] + (packet.duration or 0) * float(packet.time_base))
+            self.end = max(self.end, stamps[-1] + (packet.duration or 0) * tick_seconds)
         if packet.stream is self._video and packet.size:
             return self._add_video(packet, stamps[0] if stamps else self._video_time + self._frame_seconds)
         return None

@@ -19,6 +19,8 @@ MAX_PIXELS = 250_000_000  # 16K video has 133 million, and the largest phone cam
 # as its usual form.
 _NEAREST_MATRICES = {3: 2, 10: 9}
 _UNSUPPORTED_MATRICES = {8: "YCgCo", 14: "ICtCp"}
+# FFmpeg's RGB output is vectorised only where the size stays the same, so shrinking first takes under half the time.
+_SHRUNK_FORMATS = {"yuv420p": "yuv422p", "yuvj420p": "yuvj422p"}
 
 
 class Orientation(NamedTuple):
@@ -65,11 +67,11 @@ class Converter:
     """Makes upright RGB of any size. It keeps FFmpeg's tables between calls, so use one for each thread."""
 
     def __init__(self) -> None:
-        self._reformatter = VideoReformatter()
+        self._shrinker, self._reformatter = VideoReformatter(), VideoReformatter()
         self._field_filter: tuple[object, Graph] | None = None
 
     def rgb(self, picture: Picture, width: int, height: int) -> Pixels:
-        """Colour and size change in one pass; turning and mirroring are views of the small result."""
+        """The large picture is read once; turning and mirroring are views of the small result."""
         frame, (transpose, mirror_x, mirror_y) = picture.frame, picture.orientation
         stored_size = (height, width) if transpose else (width, height)
         if frame.colorspace in _UNSUPPORTED_MATRICES:
@@ -80,6 +82,8 @@ class Converter:
         try:
             frame = self._one_field(frame) if frame.interlaced_frame and frame.height > 2 else frame
             # Area averaging, because FFmpeg's bilinear filter blurs away over a point of mAP, and is slower.
+            if (smaller := _SHRUNK_FORMATS.get(frame.format.name)) and stored_size[1] < frame.height:
+                frame = self._shrinker.reformat(frame, *stored_size, smaller, interpolation="AREA", threads=1)
             pixels = self._reformatter.reformat(
                 frame, *stored_size, "rgb24", interpolation="AREA", threads=1
             ).to_ndarray()
