@@ -66,12 +66,13 @@ def test_refusals(bucket, given, message):
 
 def test_a_list_of_neighbours_takes_one_request_and_keeps_its_order(bucket, monkeypatch):
     monkeypatch.setattr(s3_listing, "_LISTED_FOR_A_REQUEST", 200)
-    urls = [bucket.put(f"v/{size}.mp4", b"x" * size) for size in range(9)][:0:-1]
-    apart = bucket.put("w/0.mp4", b"")
-    one_by_one = [(source.name, source.size, source.version) for url in (*urls, apart) for source in resolved(url)]
+    urls = [bucket.put(f"v/{size}/a.mp4", b"x" * size) for size in range(9)][:0:-1]
+    one_by_one = [(source.name, source.size, source.version) for url in urls for source in resolved(url)]
     requests = count_requests()
-    assert [(source.name, source.size, source.version) for source in resolved(*urls, apart)] == one_by_one
-    assert requests == ["ListObjectsV2", "HeadObject"]
+    assert [(source.name, source.size, source.version) for source in resolved(*urls)] == one_by_one
+    assert requests == ["ListObjectsV2"]
+    with pytest.raises(UsageError, match="nope is not an object"):
+        resolved(*urls, f"{bucket.url}/v/nope")
 
 
 def test_a_changed_object_is_refused_by_name(bucket, job, writer, monkeypatch):

@@ -4,12 +4,14 @@ import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from functools import cache
 from typing import Any
 
 from lookonce.errors import UnfinishedError, UsageError
 
 _BUCKET, _NOT_UTF_8 = re.compile(r"[A-Za-z0-9._-]+"), re.compile("[\ud800-\udfff]")
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 _CONNECTIONS = 64
 _CAUSES = {
     "404": "does not exist",
@@ -34,14 +36,25 @@ def client() -> Any:
 def _client() -> Any:
     import boto3  # slow to import, and most jobs have no bucket
     from botocore.config import Config
+    from botocore.session import get_session
+    from botocore.utils import parse_timestamp
 
+    def parse_time(value: Any) -> Any:
+        """botocore's own parser would take two thirds of a listing's time."""
+        is_iso = isinstance(value, str) and _ISO_TIME.fullmatch(value)
+        return datetime.fromisoformat(value) if is_iso else parse_timestamp(value)
+
+    session = get_session()
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parse_time)
     config = Config(
         retries={"mode": "standard"}, connect_timeout=10, read_timeout=30, max_pool_connections=_CONNECTIONS
     )
     try:
-        return boto3.Session().client("s3", config=config)
+        return boto3.Session(botocore_session=session).client("s3", config=config)
     except ValueError:  # its message holds the address
-        raise UsageError("the S3 endpoint or region is not valid: check AWS_ENDPOINT_URL and AWS_REGION") from None
+        raise UsageError(
+            "the S3 endpoint or region is not valid: check AWS_ENDPOINT_URL and AWS_DEFAULT_REGION"
+        ) from None
 
 
 def split(url: str) -> tuple[str, str]:

@@ -1,17 +1,17 @@
 """The objects that an s3:// key, prefix or glob stands for."""
 
-from collections import defaultdict
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from lookonce import s3
 from lookonce.errors import UsageError
 from lookonce.media_names import WILDCARD, is_media, takes_any_kind
 
-_PAGE = 1000
+_PAGE, _RUN = 1000, 10_000
 _LISTED_FOR_A_REQUEST = 20  # listing so many objects costs about as much as asking for one
 
 
@@ -32,22 +32,21 @@ def look_up(url: str) -> Object | None:
 
 
 def look_up_neighbours(urls: Iterable[str]) -> dict[str, Object]:
-    """Those of the objects that are quicker to find by listing their folder than one by one."""
-    folders: defaultdict[str, set[str]] = defaultdict(set)
-    for url in urls:
-        folders[url.rpartition("/")[0]].add(url)
+    """Those of the objects that lie so close together that listing finds them sooner than a request for each."""
     found = {}
-    for folder, wanted in folders.items():
-        pages = len(wanted) * _LISTED_FOR_A_REQUEST // _PAGE
-        if not pages or folder == "s3:/":
-            continue
-        (bucket, prefix), first, last = s3.split(folder + "/"), s3.split(min(wanted))[1], max(wanted)
-        with suppress(UsageError):  # reading objects takes no right to list them
-            for each in islice(_list(folder, bucket, prefix, Delimiter="/", StartAfter=first[:-1]), pages * _PAGE):
-                if each.url in wanted:
-                    found[each.url] = each
-                if each.url >= last:
-                    break
+    for bucket, in_bucket in groupby(sorted(urls), key=lambda url: s3.split(url)[0]):
+        while len(run := list(islice(in_bucket, _RUN))) * _LISTED_FOR_A_REQUEST >= _PAGE:
+            shared = s3.split(os.path.commonprefix(run))[1]  # noqa: RUF071 (a key is no path)
+            prefix, before_first = shared[: shared.rfind("/") + 1], s3.split(run[0])[1][:-1]
+            wanted, allowance = set(run), _PAGE
+            with suppress(UsageError):  # reading objects takes no right to list them
+                for each in _list(run[0], bucket, prefix, StartAfter=before_first):
+                    if each.url in wanted:
+                        found[each.url] = each
+                        allowance += _LISTED_FOR_A_REQUEST
+                    allowance -= 1
+                    if not allowance or each.url >= run[-1]:
+                        break
     return found
 
 

@@ -1,6 +1,7 @@
 """From what the user lists (files, folders, globs, URLs) to named sources."""
 
 import hashlib
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,12 +22,14 @@ from lookonce.media_names import as_text
 from lookonce.text_files import read_text
 from lookonce.urls import scheme_of, with_escaped_password, without_secrets
 
+log = logging.getLogger(__name__)
+
 LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "udp", "tcp")
 FILE_SCHEMES = ("http", "https", "s3")
 FILES = "files"  # what the metrics call all files together, so no camera may have this name
 WEAK_SCORE = 0.1  # boxes from here up to the threshold are not reported, but keep a track going through an occlusion
 _BARE = SourceConfig(url="-")
-_CHECKING_THREADS, _CHECKED_TOGETHER = 32, 128
+_CHECKING_THREADS, _CHECKED_TOGETHER, _WORTH_A_NOTICE = 32, 128, 1000
 
 
 @dataclass(frozen=True)
@@ -195,10 +198,12 @@ def _local(name: str, file: LocalFile, settings: _Settings) -> Source:
 def _with_remote_files(listed: list[Source]) -> Iterator[Source]:
     """The same sources, with what their servers say of them, and with each S3 prefix's objects in its place."""
     known = s3_listing.look_up_neighbours(source.location for source in listed if source.location.startswith("s3://"))
+    to_ask = [source.is_remote and not source.live and source.location not in known for source in listed]
+    if sum(to_ask) >= _WORTH_A_NOTICE:
+        log.info("Checking %s remote sources", f"{sum(to_ask):,}")
     with ThreadPoolExecutor(_CHECKING_THREADS) as pool:
         for start in range(0, len(listed), _CHECKED_TOGETHER):
-            batch = listed[start : start + _CHECKED_TOGETHER]
-            remote = [source.is_remote and not source.live and source.location not in known for source in batch]
+            batch, remote = listed[start : start + _CHECKED_TOGETHER], to_ask[start : start + _CHECKED_TOGETHER]
             answers = pool.map(_ask_server, compress(batch, remote))  # an error cancels the rest
             for source, asked in zip(batch, remote, strict=True):
                 if asked:
