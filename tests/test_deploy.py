@@ -231,7 +231,7 @@ def test_queries_name_only_series_and_labels_that_we_serve():
         assert all(labels <= {"instance", *series.labels} for series in named), query
 
 
-def test_every_query_finds_data_when_prometheus_scrapes_a_real_job(model, long_clip, redis_server, tmp_path):
+def test_every_query_finds_data_when_prometheus_scrapes_a_real_job(model, clip, redis_server, tmp_path):
     prometheus, port = program("prometheus"), free_port()
     with patch.object(servers, "scene", lambda _: scene()):
         still = camera_handler(10)
@@ -252,7 +252,7 @@ def test_every_query_finds_data_when_prometheus_scrapes_a_real_job(model, long_c
             [sources]
             yard = {{ url = "http://{yard}/", live = true, motion = true }}
             dead = {{ url = "http://{dead}/missing", live = true }}
-            clip = {{ url = "{long_clip}", fps = 0.5 }}
+            clip = {{ url = "{clip}" }}
             [sources.gate]
             url = "http://{gate}/"
             live = true
@@ -262,7 +262,7 @@ def test_every_query_finds_data_when_prometheus_scrapes_a_real_job(model, long_c
         job = Background("run", "--config", tmp_path / "job.toml", "--model", model, "--redis", redis_server.url)
         stack.enter_context(job)
         config = load("prometheus/prometheus.yml")
-        config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "250ms"}
+        config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
         config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
         config["scrape_configs"][0]["static_configs"] = [{"targets": [urlsplit(job.address).netloc]}]
         (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
