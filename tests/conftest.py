@@ -9,7 +9,7 @@ from hypothesis import settings
 from tests.darknet_files import write_marker_model
 
 # The engines' tests need only torch, so each fixture imports what else it needs.
-pytest.register_assert_rewrite("tests.clips", "tests.commands")
+pytest.register_assert_rewrite("tests.chaos", "tests.clips", "tests.commands")
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -48,6 +48,9 @@ class Decoding:
                 self._intake.expect(files=1)
                 self._waiting_files.put(task)
 
+    def pause_files(self, paused: bool) -> None:
+        self._intake.pause_files(paused)
+
     def stop(self) -> None:
         """Read no more. What is already queued can still be taken."""
         self._intake.stop()

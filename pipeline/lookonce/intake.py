@@ -22,6 +22,13 @@ class Intake:
         self._has_items, self._has_room = threading.Condition(lock), threading.Condition(lock)
         self._files = self._cameras = 0  # that may yet put something
         self._taken_at = time.monotonic()
+        self._files_paused = False
+
+    def pause_files(self, paused: bool) -> None:
+        with self._has_room:
+            if self._files_paused and not paused:
+                self._has_room.notify_all()
+            self._files_paused = paused
 
     def expect(self, files: int = 0, cameras: int = 0) -> None:
         with self._has_items:
@@ -61,7 +68,7 @@ class Intake:
         with self._has_items:
             if patience:
                 self._has_room.wait_for(lambda: not self._queue.would_drop(source), patience)
-            self._has_room.wait_for(lambda: self._queue.has_room(item) or item.last or self.stopped)
+            self._has_room.wait_for(lambda: self._admits(item) or item.last or self.stopped)
             if self.stopped or (cancelled and cancelled.is_set()):
                 raise StoppedError
             first, now = not self._queue, time.monotonic()
@@ -72,3 +79,6 @@ class Intake:
                 self._tally.add(metrics.DROPPED, source, reason)
             if first or not self._queue.wait_seconds(now):
                 self._has_items.notify()
+
+    def _admits(self, item: Item) -> bool:
+        return self._queue.has_room(item) and (item.live or not self._files_paused)

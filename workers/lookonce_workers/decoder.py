@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 
@@ -26,6 +26,15 @@ if TYPE_CHECKING:
 
 # One batch computes while the next is on its way. More would only make a camera's frames older.
 BATCHES_IN_FLIGHT = 2
+
+
+class Orders(NamedTuple):
+    """What holds for every decoder just now."""
+
+    stop: bool
+    pause_files: bool
+    wants_cuts: bool
+    watched: list[str]  # by the live view
 
 
 @dataclass
@@ -62,16 +71,17 @@ class Decoder:
             threading.Thread(target=self._guarded, args=(work,), daemon=True).start()
         return device
 
-    def exchange(self, tasks: list[Task], stop: bool, wants_cuts: bool, watched: list[str]) -> Report:
-        self._decoding.wants_cuts = wants_cuts
+    def exchange(self, tasks: list[Task], orders: Orders) -> Report:
+        self._decoding.wants_cuts = orders.wants_cuts
+        self._decoding.pause_files(orders.pause_files)
         self._decoding.add(tasks)
-        if stop and not self._stopping:
+        if orders.stop and not self._stopping:
             self._decoding.stop()
             self._stopping = True
         with self._lock:
             report, self._report = self._report, Report()
             report.numbers = self._decoding.tally.drain()
-        report.pictures = self._previews.exchange(watched)
+        report.pictures = self._previews.exchange(orders.watched)
         while not self._decoding.unfinished.empty():
             report.unfinished.append(self._decoding.unfinished.get())
         return report

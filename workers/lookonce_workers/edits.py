@@ -59,4 +59,5 @@ def _entries(config: Config) -> dict[str, SourceConfig]:
 def _fixed(config: Config) -> dict[str, object]:
     files = {name: entry for name, entry in _entries(config).items() if not is_camera(entry, config)}
     tables = {f"[{name}]": getattr(config, name) for name in ("model", "redis", "ray", "metrics")}
-    return {"the job's name": config.job, "the files": files and (files, config.fps, config.track), **tables}
+    with_settings = files and (files, config.fps, config.track, config.motion)
+    return {"the job's name": config.job, "the output": config.output, "the files": with_settings, **tables}

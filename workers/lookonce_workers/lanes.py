@@ -10,7 +10,7 @@ from lookonce.models.model import Model
 from lookonce.placement import Canvas
 from lookonce.splitting import Turn
 from lookonce.tasks import NVDEC_THREADS, Hand, Task
-from lookonce_workers.decoder import BATCHES_IN_FLIGHT, Decoder, GpuDecoder, Report
+from lookonce_workers.decoder import BATCHES_IN_FLIGHT, Decoder, GpuDecoder, Orders, Report
 from lookonce_workers.inference import Device, Inference
 from lookonce_workers.publisher import Publisher, Receipt
 from lookonce_workers.slots import Slot
@@ -90,11 +90,11 @@ class Lane:
     def tell(self, tasks: list[Task]) -> None:
         self._unsent += tasks
 
-    def send(self, stop: bool, wants_cuts: bool, watched: list[str]) -> None:
+    def send(self, orders: Orders) -> None:
         """Pass on the tasks that it was told and ask for a report, unless the last call is unanswered."""
         if not self.pending:
-            tasks, self._unsent = [] if stop else self._unsent, []
-            self.pending = self._decoder.exchange.remote(tasks, stop, wants_cuts, watched)
+            tasks, self._unsent = [] if orders.stop else self._unsent, []
+            self.pending = self._decoder.exchange.remote(tasks, orders)
 
     def store(self, turn: Turn, after: "ray.ObjectRef[Receipt] | None") -> "ray.ObjectRef[Receipt]":
         stored: ray.ObjectRef[Receipt] = self._publisher.store.remote(

@@ -3,9 +3,10 @@
 import logging
 import secrets
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing, nullcontext, suppress
+from collections.abc import Callable, Container
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from lookonce import metrics
 from lookonce.config import Config
@@ -16,6 +17,7 @@ from lookonce.sources import FILES, check_rules, resolve_sources
 from lookonce.streams.connection import RedisError, connect
 from lookonce.streams.job import Job
 from lookonce.streams.lease import Lease
+from lookonce.streams.output import drop_output
 from lookonce.streams.writer import Writer
 from lookonce_workers.cluster import ray_session, submitted_to
 from lookonce_workers.edits import Edits
@@ -24,6 +26,9 @@ from lookonce_workers.summary import Status, Summary
 from lookonce_workers.upkeep import Upkeep
 from lookonce_workers.web import Health, serve
 from lookonce_workers.web.board import Board
+
+if TYPE_CHECKING:
+    from lookonce.archive.archiver import Archiver
 
 log = logging.getLogger(__name__)
 
@@ -56,14 +61,11 @@ def run_job(config: Config, on_progress: Callable[[Status], None], edits: Edits 
 
         lease = stack.enter_context(Lease(job, on_taken=register))
         stack.callback(_forget_if_empty, job)
+        archiver = stack.enter_context(_archiving(job, lease, config))
         stop = stack.enter_context(StopRequest())
         log.info("Job %s writes to Redis at %s", name, server.address)
         log.info("Watch it at %s; metrics are at %s/metrics", address, address)
-        earlier = job.progress()
-        earlier_frames = sum(stored.frames for source, stored in earlier.items() if source in files)
-        for source, stored in earlier.items():
-            if not stored.epoch and not stored.status and source not in files:
-                log.warning("%s is unfinished in job %s, and stays so: it is not among these sources", source, name)
+        earlier_frames = _earlier_frames(job, files)
 
         unfinished: dict[str, str] = {}
         seconds = 0.0
@@ -72,9 +74,24 @@ def run_job(config: Config, on_progress: Callable[[Status], None], edits: Edits 
                 from lookonce_workers.fleet import Fleet  # these import Ray, which the session must do first
                 from lookonce_workers.supervisor import Run, Supervisor
 
-                poll_edits = partial(edits.poll, labels) if edits else lambda _: None
-                upkeep = Upkeep(job, config.redis, tally)
-                run = Run(job, lease, tally, health, board, stop, upkeep, check_ray, poll_edits, on_progress)
+                def check() -> None:
+                    check_ray()
+                    if archiver and archiver.failure:
+                        raise archiver.failure
+
+                run = Run(
+                    job=job,
+                    lease=lease,
+                    tally=tally,
+                    health=health,
+                    board=board,
+                    stop=stop,
+                    upkeep=Upkeep(job, config.redis, tally),
+                    check=check,
+                    output_is_behind=lambda: bool(archiver and archiver.behind),
+                    poll_edits=partial(edits.poll, labels) if edits else lambda _: None,
+                    on_progress=on_progress,
+                )
                 has_video = not all(source.is_image for source in sources)
                 publisher_arguments = server.url, name, lease.token, labels, threshold
                 fleet = Fleet(model, config, bool(ray_address), has_video, publisher_arguments)
@@ -83,6 +100,8 @@ def run_job(config: Config, on_progress: Callable[[Status], None], edits: Edits 
                     supervisor = Supervisor(run, sources, fleet)
                     supervisor.run()
                 unfinished, seconds = supervisor.files.unfinished, supervisor.seconds
+        if archiver:
+            archiver.finish(give_up=lambda: stop.urgent)
 
         progress = job.progress(list(files))
         ended = {name: stored for name, stored in progress.items() if stored.status}
@@ -96,6 +115,7 @@ def run_job(config: Config, on_progress: Callable[[Status], None], edits: Edits 
             job=name,
             redis=server.address,
             stream=job.events_key,
+            output=archiver.address if archiver else None,
             files=len(files),
             cameras=cameras,
             frames=file_frames + published.total() - published[FILES],
@@ -106,6 +126,23 @@ def run_job(config: Config, on_progress: Callable[[Status], None], edits: Edits 
             bad={name: f"{stored.error} ({stored.status})" for name, stored in ended.items() if stored.error},
             unfinished=unfinished,
         )
+
+
+def _earlier_frames(job: Job, files: Container[str]) -> int:
+    earlier = job.progress()
+    for source, stored in earlier.items():
+        if not stored.epoch and not stored.status and source not in files:
+            log.warning("%s is unfinished in job %s, and stays so: it is not among these sources", source, job.name)
+    return sum(stored.frames for source, stored in earlier.items() if source in files)
+
+
+def _archiving(job: Job, lease: Lease, config: Config) -> "AbstractContextManager[Archiver | None]":
+    if not config.output:
+        drop_output(job)
+        return nullcontext()
+    from lookonce.archive.archiver import Archiver  # pyarrow is slow to import
+
+    return Archiver(job, lease.token, config.output, config.redis.retain)
 
 
 def _forget_if_empty(job: Job) -> None:

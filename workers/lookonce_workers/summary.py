@@ -39,6 +39,7 @@ class Summary:
     job: str
     redis: str  # less any password
     stream: str
+    output: str | None
     files: int
     cameras: int
     frames: int  # stored by this run

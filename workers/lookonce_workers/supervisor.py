@@ -25,7 +25,7 @@ from lookonce.streams.lease import Lease
 from lookonce.streams.writer import GapError
 from lookonce.tasks import MOVED
 from lookonce_workers.cameras import Cameras
-from lookonce_workers.decoder import Report, root_cause
+from lookonce_workers.decoder import Orders, Report, root_cause
 from lookonce_workers.file_books import FileBooks
 from lookonce_workers.fleet import Fleet
 from lookonce_workers.lanes import Lane
@@ -60,6 +60,7 @@ class Run:
     stop: StopRequest
     upkeep: Upkeep
     check: Callable[[], None]  # raises if something that the job needs is gone
+    output_is_behind: Callable[[], bool]
     poll_edits: Callable[[Callable[[list[Source]], None]], None]
     on_progress: Callable[[Status], None]
 
@@ -129,9 +130,10 @@ class Supervisor:
         hands = [lane.hand for lane in takers]
         for lane, tasks in zip(takers, self._dealer.deal(hands), strict=True):
             lane.tell(tasks)
-        cuts, watched = self._dealer.wants_cuts(hands, self._fleet.can_grow), run.board.watched()
+        cuts = self._dealer.wants_cuts(hands, self._fleet.can_grow)
+        orders = Orders(run.stop.requested, run.output_is_behind(), cuts, run.board.watched())
         for lane in sound:
-            lane.send(run.stop.requested, cuts, watched)
+            lane.send(orders)
 
     def _change_cameras(self, cameras: list[Source]) -> None:
         lanes, epochs = self._fleet.lanes, {task.source.name: task.epoch for task in self._run.job.tasks_left(cameras)}

@@ -42,10 +42,13 @@ def _report(summary: Summary, redis_options: list[str]) -> Iterator[str]:
     for heading, problems in (("Bad", summary.bad), ("Unfinished", summary.unfinished)):
         for line in _shortened([f"{name} {problem}" for name, problem in problems.items()]):
             yield f"  {heading:<12}{line}"
-    yield f"  Events      {summary.stream} at {summary.redis}"
-    tail = shlex.join(["lookonce", "tail", *redis_options])
-    until_end = "" if summary.unfinished else " --until-end"
-    yield f"  Read them   {tail} --job {summary.job} --from-start{until_end}"
+    if summary.output:
+        yield f"  Parquet     {summary.output}"
+    if summary.cameras or not summary.output:
+        yield f"  Events      {summary.stream} at {summary.redis}"
+        tail = shlex.join(["lookonce", "tail", *redis_options])
+        until_end = "" if summary.unfinished else " --until-end"
+        yield f"  Read them   {tail} --job {summary.job} --from-start{until_end}"
     if summary.unfinished:
         yield f"  Carry on    the same command, with --job {summary.job}"
 
