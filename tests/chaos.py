@@ -119,6 +119,7 @@ class Chaos:
         self._proxies[0].delay, self._driver = 0.4, Background(*self._command)
         try:
             while faults and self._wait_for_progress():
+                self.log.append(f"-- {faults[-1]}")
                 time.sleep(self.rng.uniform(0, 0.5))
                 if self._inject(faults[-1]):
                     self.done[faults.pop()] += 1

@@ -15,8 +15,7 @@ from lookonce_workers import cluster
 
 # Ray takes 20 s by default to miss a node.
 _QUICK_TO_NOTICE = {
-    "health_check_initial_delay_ms": 0,
-    "health_check_period_ms": 300,
+    "health_check_period_ms": 500,
     "health_check_failure_threshold": 3,
 }
 _STORE_BYTES = 200 << 20
@@ -58,11 +57,11 @@ class Cluster:
 
     def __init__(self):
         self._head, self.nodes = Node("head"), []
-        self.address = self._head.ask()
+        self.address, self._folder = self._head.ask()
 
     def add(self, cpus=1, gpus=0, hidden=None, wait=True):
         """The node doesn't see what is in a `hidden` folder."""
-        self.nodes.append(Node(self.address, cpus, gpus, hidden=hidden))
+        self.nodes.append(Node(self.address, self._folder, cpus, gpus, hidden=hidden))
         if wait:
             self.nodes[-1].ask()
         return self.nodes[-1]
@@ -97,7 +96,8 @@ def _serve_as_head():
         import ray
         from ray.core.generated.autoscaler_pb2 import GetClusterResourceStateReply
 
-        print(json.dumps(ray.get_runtime_context().gcs_address), flush=True)
+        node = ray._private.worker.global_worker.node
+        print(json.dumps([node.gcs_address, node.get_temp_dir_path()]), flush=True)
         for _ in sys.stdin:
             reply = ray._private.worker.global_worker.gcs_client.get_cluster_resource_state()
             groups = GetClusterResourceStateReply.FromString(
@@ -106,16 +106,17 @@ def _serve_as_head():
             print(json.dumps([dict(each.resources_bundle) for group in groups for each in group.requests]), flush=True)
 
 
-def _serve_as_worker(address, cpus, gpus):
+def _serve_as_worker(address, folder, cpus, gpus):
     assert os.environ.items() >= (cluster._ALWAYS | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}).items()
     from ray._private.node import Node as RayNode
     from ray._private.parameter import RayParams
 
     ports = dict.fromkeys(["node_manager_port", "min_worker_port", "max_worker_port"], 0)
+    # Left to choose, two nodes that start together take the same names.
+    sockets = {f"{name}_socket_name": f"{folder}/{name}-{os.getpid()}" for name in ("raylet", "plasma_store")}
     sizes = {"num_cpus": int(cpus), "num_gpus": int(gpus), "object_store_memory": _STORE_BYTES}
-    node = RayNode(
-        RayParams(gcs_address=address, include_log_monitor=False, dashboard_agent_listen_port=None, **ports, **sizes)
-    )
+    quiet = {"include_log_monitor": False, "dashboard_agent_listen_port": None}
+    node = RayNode(RayParams(gcs_address=address, **quiet, **ports, **sockets, **sizes))
     print(json.dumps(node.node_id), flush=True)
     sys.stdin.read()
 

@@ -1,6 +1,5 @@
 """Jobs on a real Ray cluster of several nodes."""
 
-
 import pytest
 
 from tests.chaos import FAULTS, OPEN_GOP, assert_same_events, chaos, halting, parquet_events
