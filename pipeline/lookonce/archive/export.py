@@ -1,10 +1,10 @@
 """One file of all a job's events, from its output's parts and from Redis."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -23,11 +23,6 @@ log = logging.getLogger(__name__)
 _GROUP_BYTES = 16 * 2**20
 
 
-class _Chunk(NamedTuple):
-    table: pa.Table
-    payloads: list[bytes]  # the JSON that it was made from, if it came from Redis
-
-
 def check_destination(path: Path) -> None:
     if path.suffix.lower() not in (".parquet", ".jsonl"):
         raise UsageError(f"{path} must end in .parquet or .jsonl")
@@ -44,13 +39,15 @@ def export(job: Job, path: Path) -> int:
     if as_parquet and output and path.resolve().is_relative_to(Path(output.place).resolve()):
         raise UsageError(f"{path} is inside the job's output, whose readers would then get each event twice")
     with whole_file(path) as file:
-        return (_write_parquet if as_parquet else _write_json_lines)(_chunks(job), file)
+        if as_parquet:
+            return _write_parquet(_tables(job, rows.from_json), file)
+        return _write_json_lines(_tables(job, rows.keyed_json), file)
 
 
-def _write_parquet(chunks: Iterator[_Chunk], file: BinaryIO) -> int:
+def _write_parquet(tables: Iterator[pa.Table], file: BinaryIO) -> int:
     count, size, group = 0, 0, []
     with rows.parquet_writer(file) as writer:
-        for table, _ in chunks:
+        for table in tables:
             count, size = count + len(table), size + table.nbytes
             group.append(table)
             if size >= _GROUP_BYTES:
@@ -60,15 +57,15 @@ def _write_parquet(chunks: Iterator[_Chunk], file: BinaryIO) -> int:
     return count
 
 
-def _write_json_lines(chunks: Iterator[_Chunk], file: BinaryIO) -> int:
+def _write_json_lines(tables: Iterator[pa.Table], file: BinaryIO) -> int:
     count = 0
-    for table, payloads in chunks:
-        file.write(b"\n".join([*payloads, b""]) if len(payloads) == len(table) else rows.to_json_lines(table))
+    for table in tables:
+        file.write(rows.to_json_lines(table))
         count += len(table)
     return count
 
 
-def _chunks(job: Job) -> Iterator[_Chunk]:
+def _tables(job: Job, parse: Callable[[list[bytes]], pa.Table]) -> Iterator[pa.Table]:
     """A running job may move events to new parts meanwhile, so each read of the stream also looks for those."""
     expected = {name: stored.seq for name, stored in job.progress().items() if not stored.epoch}
     ledger, gap, parts_read = Ledger(), None, 0
@@ -76,15 +73,14 @@ def _chunks(job: Job) -> Iterator[_Chunk]:
     while more:
         batch, state = read_batch(job, after, until)
         after, more = batch.last, batch.is_full
-        chunks: Iterable[_Chunk] = [_Chunk(rows.from_json(batch.payloads), batch.payloads)]
+        tables: Iterable[pa.Table] = [parse(batch.payloads)]
         if state.output and (state.moved or state.trimmed):
-            chunks = chain(_from_parts(job, state.output, parts_read), chunks)
+            tables = chain(_from_parts(job, state.output, parts_read), tables)
             after, parts_read = max(after, state.archived, key=id_parts), state.output.parts
-        for table, payloads in chunks:
-            new = ledger.admit(table)
+        for new in map(ledger.admit, tables):
             gap = gap or new.gap
             if new.runs:
-                yield _Chunk(new.rows, payloads)
+                yield new.rows
     if gap := gap or next((name for name, events in expected.items() if not ledger.holds(name, events)), None):
         if state.output:
             raise UsageError(f"some of {gap}'s events are neither in Redis nor in {state.output.place}")
@@ -93,7 +89,7 @@ def _chunks(job: Job) -> Iterator[_Chunk]:
         log.warning("Cameras' events from before their retention are gone, so the file lacks them")
 
 
-def _from_parts(job: Job, output: Output, first: int) -> Iterator[_Chunk]:
+def _from_parts(job: Job, output: Output, first: int) -> Iterator[pa.Table]:
     if first >= output.parts:
         return
     try:
@@ -107,6 +103,6 @@ def _from_parts(job: Job, output: Output, first: int) -> Iterator[_Chunk]:
             footer, table = read_part(place, number)
             if footer.id != output.id:
                 raise UsageError(f"{output.place} now holds another job's events")
-            yield from (_Chunk(table.slice(at, BATCH), []) for at in range(0, len(table), BATCH))
+            yield from (table.slice(at, BATCH) for at in range(0, len(table), BATCH))
     except LookonceError as error:
         raise type(error)(f"job {job.name}'s earlier events are only in its output, and {error}") from None

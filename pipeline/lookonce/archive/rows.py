@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from itertools import pairwise, repeat
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -14,12 +15,13 @@ from lookonce.events import Crossing, Detection, Frame, SourceEvent, decode, enc
 
 FORMAT = 1
 _TEXT, _WHOLE, _LONG, _REAL = pa.string(), pa.int32(), pa.int64(), pa.float64()
+_BOX = pa.list_(_REAL)
 _DETECTION = pa.struct(
     {
         "label": _TEXT,
         "class_id": _WHOLE,
         "score": _REAL,
-        "box": pa.list_(_REAL),
+        "box": _BOX,
         "track_id": _LONG,
         "zones": pa.list_(_TEXT),
     }
@@ -46,25 +48,41 @@ SCHEMA = pa.schema(
     metadata={"lookonce.format": str(FORMAT)},
 )
 ROW_GROUP = 65_536
-_KEY = "type", "source", "epoch", "seq"
+_BLOCK_BYTES = 2**18  # of JSON, for each of Arrow's threads
+
+
+class _Key(msgspec.Struct, gc=False):
+    type: str
+    source: str
+    epoch: int
+    seq: int
 
 
 def from_json(payloads: list[bytes]) -> pa.Table:
     """A row for each that is an event with a source."""
     with suppress(pa.ArrowInvalid):
         table = _parse(payloads)
-        if not any(table[name].null_count for name in _KEY):
+        if not any(table[name].null_count for name in _Key.__struct_fields__):
             return table
     return _parse([encode(event) for event in map(_decoded, payloads) if isinstance(event, SourceEvent)])
+
+
+def keyed_json(payloads: list[bytes]) -> pa.Table:
+    """Like `from_json`, but quicker, and good only for a ledger and `to_json_lines`."""
+    try:
+        keys = list(map(msgspec.json.Decoder(_Key).decode, payloads))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return from_json(payloads)
+    columns = {name: list(map(attrgetter(name), keys)) for name in _Key.__struct_fields__}
+    return pa.table(columns | {"json": payloads})
 
 
 def _parse(payloads: list[bytes]) -> pa.Table:
     if not payloads:
         return SCHEMA.empty_table()
-    text = b"\n".join(payloads)
     table = pyarrow.json.read_json(
-        pa.BufferReader(text),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+        pa.BufferReader(b"\n".join(payloads)),
+        pyarrow.json.ReadOptions(block_size=max(_BLOCK_BYTES, 2 * max(map(len, payloads)))),
         pyarrow.json.ParseOptions(explicit_schema=SCHEMA, unexpected_field_behavior="ignore"),
     )
     # Or `WHERE NOT reused` would find nothing.
@@ -87,6 +105,8 @@ def has_files(table: pa.Table) -> bool:
 
 def to_json_lines(table: pa.Table) -> bytes:
     """The same JSON that the rows were made from. Going by columns is several times quicker than by rows."""
+    if "json" in table.column_names:
+        return b"\n".join([*table["json"].to_pylist(), b""])
     names = "type", "source", "epoch", "seq", "frame", "pts_s", "received_at", "width", "height", "reused"
     columns = [table[name].to_pylist() for name in names]
     nested = _records(table["detections"], Detection), _records(table["crossings"], Crossing)
@@ -127,6 +147,8 @@ def _records(column: pa.ChunkedArray, kind: Any) -> list[list[Any]]:
 def _values(array: pa.Array, default: Any) -> Any:
     if array.null_count == len(array):
         return repeat(default, len(array))
+    if array.type == _BOX:  # tuples are quicker to make than lists, and the garbage collector ignores them
+        return zip(*[iter(array.flatten().to_pylist())] * 4, strict=True)
     return (
         [default if value is None else value for value in array.to_pylist()] if array.null_count else array.to_pylist()
     )
