@@ -100,8 +100,8 @@ class Frames:
         self._entry_pts = None
         yield self._counted(keyframe)
         for frame in frames:
-            self._wary &= always_wary or not is_keyframe(frame)
             yield self._counted(frame)
+            self._wary &= always_wary or not is_keyframe(frame)
 
     def _counted(self, frame: av.VideoFrame) -> av.VideoFrame:
         self.index += 1 + self.shed + self.skipped
