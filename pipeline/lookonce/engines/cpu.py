@@ -53,12 +53,12 @@ class CpuEngine(Engine):
         large = [index for index, shape in enumerate(architecture.shapes) if shape.values > _LARGE_MAP_VALUES]
         self._first_shared_layer = min([max(large, default=0) + 1, *architecture.reused])
         # A small network's layers are so short that cores sharing one spend their time waiting for each other,
-        # above all beside a decoder. There, each core takes images of its own.
+        # above all beside a decoder. So are int8's passes between layers. There, each core takes images of its own.
         self._cores = torch.get_num_threads()
         small = architecture.parameter_count < _SMALL_NETWORK_PARAMETERS
-        self._uses_streams = small and self._cores > 1
+        self._uses_streams = (small or dtype == torch.int8) and self._cores > 1
         self._latest: list[Future[Boxes]] = []
-        self.batch_size = max(32, _IMAGES_PER_STREAM * self._cores) if small else _IMAGES_AT_ONCE
+        self.batch_size = max(32 if small else _IMAGES_AT_ONCE, _IMAGES_PER_STREAM * self._cores * self._uses_streams)
         if model.trim:
             self._network.prepare_to_trim(architecture, self)
 
