@@ -1,5 +1,6 @@
 """The int8 engine against the plain network, and `lookonce quantize`."""
 
+import pickle
 import re
 from dataclasses import replace
 from importlib.resources import files
@@ -61,6 +62,8 @@ def test_the_engine_is_near_the_plain_network_and_alike_at_every_batch_size(cfg)
     output = engine(pixels)
     assert rms_error(output, plain_output(model, pixels)) < 0.04
     torch.testing.assert_close(torch.cat([engine(one) for one in pixels.split(1)]), output, atol=1e-4, rtol=0)
+    alone = [engine.submit([one])().scores for one in pixels.split(1)]
+    torch.testing.assert_close(engine.submit([pixels])().scores, torch.cat(alone))
     assert torch.equal(pixels, before)
 
 
@@ -73,11 +76,13 @@ def test_the_bundled_model_finds_the_same_people_in_int8():
     assert np.mean(ious) > 0.88
 
 
-def test_int8_needs_the_cpu_and_a_calibration_of_these_very_weights():
-    model = load_model(ModelConfig())
-    check_precision(replace(model, threshold=0.1), torch.device("cpu"), "int8")
+def test_int8_needs_the_cpu_and_a_calibration_of_these_very_weights(model):
+    with pytest.raises(UsageError, match="`lookonce quantize`"):
+        load_model(ModelConfig(name=model, precision="int8"))
+    model = pickle.loads(pickle.dumps(load_model(ModelConfig())))  # as Ray hands it to an actor
+    assert replace(model, threshold=0.1).calibration
     with pytest.raises(UsageError, match="add --device cpu"):
-        check_precision(model, torch.device("cuda"), "int8")
+        check_precision(torch.device("cuda"), "int8")
     with pytest.raises(UsageError, match="`lookonce quantize`"):
         create_engine(replace(model, weights={name: 2 * each for name, each in model.weights.items()}), "cpu", "int8")
 

@@ -41,14 +41,12 @@ def why_no_kernels(device: torch.device) -> str | None:
     return None
 
 
-def check_precision(model: Model, device: torch.device, precision: str) -> None:
+def check_precision(device: torch.device, precision: str) -> None:
     on_cpu = {"fp16": False, "bf16": has_bf16(), "int8": torch.backends.mkldnn.is_available()}
     if device.type == "cpu" and not on_cpu.get(precision, True):
         raise UsageError(f"cannot use precision {precision} on this CPU; use auto or fp32")
     if precision == "int8" and device.type != "cpu":
         raise UsageError("precision int8 is for the CPU: add --device cpu, or use precision auto on the GPU")
-    if precision == "int8" and not model.calibration:
-        raise UsageError("this model is not calibrated for int8; `lookonce quantize` makes a copy that is")
 
 
 def create_engine(
@@ -61,7 +59,7 @@ def create_engine(
 ) -> Engine:
     """Ready to run at full speed. With no batch size, a GPU takes the fastest whose batch lasts within the budget."""
     target, selection = choose_device(device), selection or Selection(threshold=model.threshold)
-    check_precision(model, target, precision)
+    check_precision(target, precision)
     largest = max(shape.values for shape in model.architecture.shapes)
     if target.type == "cuda":
         dtype = DTYPES.get(precision, torch.float16)

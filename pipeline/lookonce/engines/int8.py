@@ -38,9 +38,8 @@ class Int8Network(Wiring):
     """From uint8 [N, 3, H, W], channels-last, to the head's raw output."""
 
     def __init__(self, model: Model) -> None:
-        assert model.calibration
         architecture, reused = model.architecture, model.architecture.reused
-        inputs = {int(name.split(".")[0]): torch.tensor(array) for name, array in model.calibration.inputs.items()}
+        inputs = {int(name.split(".")[0]): torch.tensor(array) for name, array in model.int8_inputs().items()}
         codes = {index: Code.covering(low, high) for index, (low, high, _) in inputs.items()}
         codes[0] = Code(torch.full((3,), 1 / 255), torch.zeros(3))  # the pixels as they are
         steps: dict[int, nn.Module] = {}

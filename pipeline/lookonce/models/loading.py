@@ -32,6 +32,8 @@ def load_model(config: ModelConfig) -> Model:
 
 def with_settings(model: Model, config: ModelConfig) -> Model:
     model = replace(model, **config.model_dump(include={"resize", "trim", "threshold"}, exclude_none=True))
+    if config.precision == "int8":
+        model.int8_inputs()  # so that it is refused before a job starts
     if config.trim and model.resize != "letterbox":
         raise UsageError("--trim cuts a letterbox's padding, but this model stretches; add --resize letterbox")
     if config.trim and not model.architecture.size_step:

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from lookonce.errors import UsageError
 from lookonce.models.layers import Architecture
 from lookonce.models.weights import Weights
 from lookonce.placement import Canvas
@@ -42,6 +43,11 @@ class Model:
     @property
     def canvas(self) -> Canvas:
         return Canvas(*self.architecture.input_size, self.resize, self.architecture.size_step if self.trim else None)
+
+    def int8_inputs(self) -> Weights:
+        if not self.calibration:
+            raise UsageError("this model is not calibrated for int8; `lookonce quantize` makes a copy that is")
+        return self.calibration.inputs
 
     def digest(self) -> str:
         """A hash of the network, its weights and its calibration, whatever files they came from."""

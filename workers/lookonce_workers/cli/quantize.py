@@ -34,7 +34,8 @@ def quantize_and_report(config: Config, destination: Path, frames: int) -> None:
     if destination.suffix.lower() != own_format.SUFFIX:
         raise UsageError(f"{destination} must end in {own_format.SUFFIX}")
     check_new(destination)
-    sources, model = resolve_sources(config), load_model(config.model)
+    settings = config.model.model_copy(update={"device": "cpu", "precision": "auto"})
+    sources, model = resolve_sources(config), load_model(settings)
     with show_steps(bar=sys.stderr.isatty()) as on_progress:
         sample, problems = sample_footage(sources, model.canvas, frames, lambda *done: on_progress("Reading", *done))
         if len(sample) < _FEWEST_FRAMES:
@@ -50,10 +51,7 @@ def quantize_and_report(config: Config, destination: Path, frames: int) -> None:
         from lookonce.predictor import Predictor
 
         model = calibrate(model, _runs(sample, on_progress))
-        usual, int8 = (
-            Predictor(model, config.model.model_copy(update={"device": "cpu", "precision": precision}))
-            for precision in ("auto", "int8")
-        )
+        usual, int8 = Predictor(model, settings), Predictor(model, settings.model_copy(update={"precision": "int8"}))
         own_format.write_model(model, destination)
         on_progress("Comparing", 0, 2)
         before, usual_rate = _detect(usual, held_out)
