@@ -36,7 +36,7 @@ def rms_error(actual, expected):
 
 
 @given(
-    st.sampled_from([(1, 1), (3, 1), (3, 2), (5, 2)]),
+    st.sampled_from([(1, 1), (3, 1), (3, 2), (5, 2), (7, 1)]),
     st.sampled_from([(3, 1), (20, 1), (20, 2), (20, 10), (20, 20)]),
     st.integers(1, 7),
     st.integers(1, 7),
