@@ -1,9 +1,11 @@
 """The inputs and the timing that the benchmarks share."""
 
+import sys
 import time
 from itertools import cycle, islice
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import lookonce
@@ -13,6 +15,7 @@ from tests.darknet_files import seeded_model, write_model
 
 DEMO_CLIP = Path(lookonce.__file__).parent / "demo" / "pedestrians.mp4"
 WARM_UP_SHARE = 0.15
+BURST_GAP_SECONDS = 0.003
 
 
 def describe_machine():
@@ -74,9 +77,15 @@ def best_seconds(calls, rounds=5, least_seconds=0.3):
 
 
 def steady_rate(times):
-    """Frames a second, from the end of the first batch after the warm-up. `times` has one for each frame."""
-    first = next(at for at in range(int(len(times) * WARM_UP_SHARE), len(times)) if times[at + 1] - times[at] > 0.003)
-    return (len(times) - 1 - first) / (times[-1] - times[first])
+    """Frames a second after the warm-up, from each frame's time.
+
+    Frames are stored in bursts, perhaps by several workers, so this is the slope of a line through the bursts' ends.
+    """
+    ends = np.flatnonzero(np.diff(times, append=np.inf) > BURST_GAP_SECONDS)
+    ends = ends[ends >= int(len(times) * WARM_UP_SHARE)]
+    if len(ends) < 2:
+        sys.exit("Too few frames to time: they were all stored at once")
+    return 1 / np.polyfit(ends, np.take(times, ends) - times[0], 1)[0]
 
 
 def print_table(header, rows):

@@ -1,65 +1,185 @@
-"""`lookonce run` from file to Redis beside an OpenCV DNN loop; start-up times; memory over a longer video."""
+"""From video files to Redis: `lookonce run` beside OpenCV, OpenVINO and Ray Data, and beside `lookonce detect`."""
 
 import argparse
-import json
-import statistics
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
-from itertools import count
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.metadata import version
+from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
+import av
 import cv2
 import numpy as np
-import psutil
+import torch
+from PIL import ImageOps
 
-from benchmarks.common import DEMO_CLIP, clip_of_length, describe_machine, model_file, print_table, steady_rate
-from lookonce.models.cfg import parse_cfg
-from tests.commands import PROGRAM, Background
+from benchmarks.chart import COLOURS, draw_chart
+from benchmarks.common import DEMO_CLIP, describe_machine, print_table, stand_in
+from benchmarks.peers import openvino_loop
+from benchmarks.peers.task import THRESHOLD
+from benchmarks.runs import Run, run_detect, run_peer, run_pipeline
+from benchmarks.runs import stored_times as stored_times
+from lookonce.agreement import compare
+from lookonce.config import ModelConfig
+from lookonce.detections import Detections
+from lookonce.engines.cpu import has_bf16
+from lookonce.models.loading import load_model
+from lookonce.models.network import Network
+from lookonce.models.zoo import OFFICIAL
+from tests.clips import write_clip
+from tests.commands import PROGRAM
+from tests.darknet_files import write_model
 from tests.servers import RedisServer
 
-job_numbers = count()
+SIZE, FILES = (1280, 720), 4
+PEER, SAME_WORK, LESS_WORK = COLOURS
+CONFIDENT_SHARE = 0.01  # of a stand-in's predictions have an objectness above a half
+LEAST_AGREEMENT = 0.7  # of a peer with us; a different scaler tips some scores over the threshold
 
 
-def stored_times(entries):
-    """When each frame was stored, by Redis's own clock."""
-    return [int(entry_id.partition(b"-")[0]) / 1000 for entry_id, fields in entries if b'"frame":' in fields[b"json"]]
+class Contender(NamedTuple):
+    name: str
+    kind: str
+    input_size: tuple[int, int]
+    precision: str
+    videos: list[Path]
+    ways: dict[str, Callable[[list[Path]], Run]]  # to set it up, of which the fastest counts
 
 
-def run_lookonce(video, weights, server, watch_memory=False):
-    """The stream's entries, the seconds to the first, and the peak memory of all processes but Redis."""
-    job, started, peak = f"bench-{next(job_numbers)}", time.time(), 0
-    options = ("--resize", "stretch", "--redis", server.url, "--job", job, "--metrics-port", 0)
-    with Background("run", video, "--model", weights, *options) as command:
-        while watch_memory and command.process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_full_info().pss for each in [command.process, *command.descendants()]))
-            time.sleep(0.5)
-        command.process.wait()
-        command.finish()
-    entries = server.client.xrange(f"lookonce:{{{job}}}:events")
-    return entries, stored_times(entries)[0] - started, peak
+def run_lookonce(source, weights, server):
+    return run_pipeline([source], ["--model", weights, "--resize", "stretch"], server)
 
 
-def run_opencv(video, weights, server):
-    """The loop that people write: read, detect, NMS, XADD. Its decode is vectorized, to be fair."""
-    cfg, key = weights.with_suffix(".cfg"), f"opencv-{next(job_numbers)}"
-    size = parse_cfg(cfg.read_text(), "cfg").input_size
-    network, capture = cv2.dnn.readNetFromDarknet(str(cfg), str(weights)), cv2.VideoCapture(str(video))
-    while (picture := capture.read()[1]) is not None:
-        network.setInput(cv2.dnn.blobFromImage(picture, 1 / 255, size, swapRB=True))
-        rows = network.forward()
-        rows = rows[rows[:, 5:].max(axis=1) > 0.25]
-        boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]]) * np.tile(picture.shape[1::-1], 2)
-        scores, classes = rows[:, 5:].max(axis=1).tolist(), rows[:, 5:].argmax(axis=1).tolist()
-        kept = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores, classes, 0.25, 0.45)
-        found = [{"class_id": classes[at], "score": scores[at], "box": boxes[at].tolist()} for at in kept]
-        server.client.xadd(
-            key, {"json": json.dumps({"frame": capture.get(cv2.CAP_PROP_POS_FRAMES), "detections": found})}
-        )
-    return server.client.xrange(key)
+def make_videos(video, folder, frames):
+    """Copies of the video's start, cropped to 16:9. A longer set starts with the very same frames."""
+    with av.open(str(video)) as container:
+        pictures = [np.array(ImageOps.fit(each.to_image(), SIZE)) for each in islice(container.decode(video=0), frames)]
+    pictures = list(islice(cycle(pictures), frames))
+    videos = [Path(folder, f"{frames}-frames-{number}.mp4") for number in range(FILES)]
+    options = {"preset": "veryfast", "x264-params": "qp=26:bframes=0", "g": "60"}
+    write_clip(videos[0], frames, draw=pictures.__getitem__, options=options)
+    for copy in videos[1:]:
+        shutil.copy(videos[0], copy)
+    return videos
+
+
+def place_model(choice, folder, video):
+    """Darknet files in the folder. A stand-in's objectness is set so that it finds things in this video."""
+    weights = Path(folder, Path(choice).stem + ".weights")
+    if choice not in OFFICIAL:
+        for suffix in (".weights", ".cfg"):
+            shutil.copy(Path(choice).with_suffix(suffix), weights.with_suffix(suffix))
+        return weights
+    model = stand_in(choice)
+    with av.open(str(video)) as container:
+        picture = ImageOps.pad(next(container.decode(video=0)).to_image(), model.architecture.input_size, color="grey")
+    output = Network(model.architecture, model.weights)(torch.tensor(np.array(picture)).permute(2, 0, 1)[None] / 255)
+    objectness = slice(4, None, 5 + model.architecture.head.classes)
+    bias = model.weights[f"{len(model.architecture.layers) - 1}.bias"]
+    bias[objectness] -= output[:, objectness].quantile(1 - CONFIDENT_SHARE).item()
+    return write_model(weights, OFFICIAL[choice].cfg, model.weights)
+
+
+def prepare_contenders(weights, videos_of, server):
+    """Faster ones get longer videos, so that each is timed for about as long."""
+    model, videos = load_model(ModelConfig(name=weights, resize="letterbox", trim=False)), videos_of(1)
+    whole = model.canvas.place(*SIZE)
+    trimmed = load_model(ModelConfig(name=weights, resize="letterbox", trim=True)).canvas.place(*SIZE)[-2:]
+    size, best, calibrated = whole[-2:], "bf16" if has_bf16() else "fp32", weights.with_suffix(".safetensors")
+    openvino_loop.export(Network(model.architecture, model.weights), size, weights)
+    longest, usual = videos_of(4), ["--resize", "letterbox", "--threshold", str(THRESHOLD)]
+    quantize = ["quantize", longest[0], "--model", weights, *usual, "--trim", "--output", calibrated, "--frames", "16"]
+    subprocess.run([PROGRAM, *quantize], check=True, stdout=subprocess.DEVNULL)
+
+    def peer(name, *variants):
+        given = {"weights": weights, "anchors": model.architecture.head.anchors, "placement": whole, "server": server}
+        return {variant: partial(run_peer, name, variant, **given) for variant in variants}
+
+    def ours(file, *options):
+        return {
+            "": partial(run_pipeline, options=["--model", file, "--device", "cpu", *usual, *options], server=server)
+        }
+
+    hints, default = peer("openvino_loop", "THROUGHPUT", "LATENCY"), openvino_loop.default_precision()
+    int8 = ours(calibrated, "--trim", "--precision", "int8")
+    return [
+        Contender("OpenCV DNN loop", PEER, size, "fp32", videos, peer("opencv_loop", "")),
+        Contender("OpenVINO loop", PEER, size, default, videos, hints),
+        Contender("Ray Data with torch", PEER, size, "fp32", videos, peer("ray_data", "")),
+        Contender("Ray Data, tuned", PEER, size, best, videos, peer("ray_data", "tuned")),
+        Contender("lookonce run", SAME_WORK, size, best, videos_of(2), ours(weights, "--no-trim")),
+        Contender("lookonce run --trim", LESS_WORK, trimmed, best, videos_of(2), ours(weights, "--trim")),
+        Contender("lookonce run --trim --precision int8", LESS_WORK, trimmed, "int8", longest, int8),
+    ]
+
+
+def take_turns(contenders, rounds):
+    """Each one's runs. The first round also finds its fastest way."""
+    runs, chosen = {each.name: [] for each in contenders}, {}
+    for _ in range(rounds):
+        for name, *_, videos, ways in contenders:
+            tried = {way: ways[way](videos) for way in ([chosen[name]] if name in chosen else ways)}
+            for way, run in tried.items():
+                print(f"{name}{f', {way}' if len(ways) > 1 else ''}: {run.rate:.1f} frames a second", file=sys.stderr)
+                check_complete(name, run, videos)
+            chosen[name] = max(tried, key=lambda way: tried[way].rate)
+            runs[name].append(tried[chosen[name]])
+    return runs, chosen
+
+
+def check_complete(name, run, videos):
+    with av.open(str(videos[0])) as container:
+        expected = sorted((str(video), index) for video in videos for index in range(container.streams.video[0].frames))
+    if sorted((event["source"], event["frame"]) for event in run.frames) != expected:
+        sys.exit(f"{name} did not store each frame once")
+
+
+def agreement(run, other):
+    """The share of both runs' detections that has a match in the other, over the frames that both read."""
+
+    def detections(event):
+        boxes, scores, class_ids = ([each[key] for each in event["detections"]] for key in ("box", "score", "class_id"))
+        return Detections(np.reshape(boxes, (-1, 4)), np.array(scores), np.array(class_ids), [""] * len(scores))
+
+    ours, theirs = ({event["frame"]: detections(event) for event in each.frames} for each in (run, other))
+    both = ours.keys() & theirs.keys()
+    lost, added, matches, _ = compare([ours[frame] for frame in both], [theirs[frame] for frame in both])
+    return 2 * len(matches) / max(1, 2 * len(matches) + lost + added)
+
+
+def compare_with_peers(weights, videos_of, server, rounds, chart):
+    contenders = prepare_contenders(weights, videos_of, server)
+    runs, chosen = take_turns(contenders, rounds)
+    rates = {name: median(run.rate for run in each) for name, each in runs.items()}
+    like, trimmed, int8 = (each for each in contenders if each.kind != PEER)
+    reference, rows, wrong = runs[like.name][0], [], []
+    for name, kind, size, precision, _, ways in contenders:
+        leads = [f"{rates[each.name] / rates[name]:.2f}x" if kind == PEER else "" for each in (like, trimmed, int8)]
+        if kind == PEER and precision != like.precision:
+            leads[0] = f"({leads[0]}, but in {like.precision})"
+        agreed = agreement(reference, runs[name][0])
+        wrong += [name] if kind == PEER and agreed < LEAST_AGREEMENT else []
+        title = f"`{name}`" if kind != PEER else f"{name}, {chosen[name]} hint" if len(ways) > 1 else name
+        figures = f"{rates[name]:.1f}", *leads, f"{median(run.first_event for run in runs[name]):.1f} s"
+        rows.append([title, f"{size[0]}x{size[1]} {precision}", *figures, f"{agreed:.0%}"])
+
+    found = sum(len(event["detections"]) for event in reference.frames) / len(reference.frames)
+    leads = "Our lead, like for like", "Less work: trimmed", "Less work: trimmed, int8"
+    header = [f"{weights.stem}, {found:.1f} detections a frame", "Input", "Frames a second", *leads]
+    print_table([*header, "First event", "Detections agree"], rows)
+    if wrong:
+        sys.exit(f"The detections of {' and '.join(wrong)} differ too much from ours for the rates to be compared")
+    if chart:
+        title = f"Frames a second from {SIZE[1]}p H.264 to Redis: {weights.stem} on {torch.get_num_threads()} CPU cores"
+        names = [each.name if each is int8 else f"{each.name} ({each.precision})" for each in contenders]
+        draw_chart(chart, title, zip(names, rates.values(), (each.kind for each in contenders), strict=True))
 
 
 def command_seconds(*command):
@@ -68,48 +188,56 @@ def command_seconds(*command):
         subprocess.run(command, check=True, capture_output=True)
         return time.perf_counter() - started
 
-    return statistics.median(once() for _ in range(9))
+    return median(once() for _ in range(9))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="yolov2-voc", help="an official network, for seeded weights, or a file")
-    parser.add_argument("--video", default=DEMO_CLIP, help="H.264 in MP4")
-    parser.add_argument("--frames", type=int, default=161)
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    print(describe_machine())
-
-    with tempfile.TemporaryDirectory() as folder:
-        weights, server = model_file(arguments.model, folder), RedisServer(folder)
-        video = clip_of_length(arguments.video, arguments.frames, Path(folder, "short.h264"))
-        longer = clip_of_length(arguments.video, 10 * arguments.frames, Path(folder, "long.h264"))
-        try:
-            ours, theirs, first_events = [], [], []
-            for _ in range(arguments.rounds):
-                entries, first_event, _ = run_lookonce(video, weights, server)
-                ours.append(steady_rate(stored_times(entries)))
-                first_events.append(first_event)
-                theirs.append(steady_rate(stored_times(run_opencv(video, weights, server))))
-            peaks = [run_lookonce(each, weights, server, watch_memory=True)[2] for each in (video, longer)]
-        finally:
-            server.kill()
-
-    found = sum(fields[b"json"].count(b'"box"') for _, fields in entries) / arguments.frames
-    our_rate, their_rate = statistics.median(ours), statistics.median(theirs)
+def compare_with_detect(videos, server, rounds):
+    options = ["--device", "cpu"]
+    turns = [(run_pipeline(videos, options, server), run_detect(videos, options)) for _ in range(rounds)]
+    run, detect = zip(*turns, strict=True)
+    rates = [median(each.rate for each in runs) for runs in (run, detect)]
+    peak = run_pipeline(videos, options, server, watch_memory=True).peak_bytes
     print_table(
-        [f"{weights.stem}, {found:.1f} detections a frame", "Median"],
+        [f"The bundled model, {len(run[0].frames):,} frames", "Median"],
         [
-            ["`lookonce run`, frames a second", f"{our_rate:.1f}"],
-            [f"OpenCV {cv2.__version__} DNN loop, frames a second", f"{their_rate:.1f}"],
-            ["Ratio", f"{our_rate / their_rate:.2f}x"],
-            ["From the command to the first event", f"{statistics.median(first_events):.1f} s"],
-            [f"Peak memory over {arguments.frames:,} frames", f"{peaks[0] >> 20:,} MB"],
-            [f"Peak memory over {10 * arguments.frames:,} frames", f"{peaks[1] >> 20:,} MB"],
+            ["`lookonce run`, frames a second", f"{rates[0]:.1f}"],
+            ["`lookonce detect`, frames a second", f"{rates[1]:.1f}"],
+            ["What Ray and Redis cost", f"{1 - rates[0] / rates[1]:.0%}"],
+            ["From `run` to the first event", f"{median(each.first_event for each in run):.1f} s"],
+            ["From `detect` to the first event", f"{median(each.first_event for each in detect):.1f} s"],
+            ["Peak memory of `run`", f"{peak >> 20:,} MB"],
             ["`lookonce --help`", f"{command_seconds(PROGRAM, '--help'):.2f} s"],
             ["`import lookonce`", f"{command_seconds(sys.executable, '-c', 'import lookonce'):.2f} s"],
         ],
     )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="yolov2-voc", help="an official network, seeded, or a .weights file")
+    parser.add_argument("--video", default=DEMO_CLIP, help="it is cropped to 16:9 and encoded as 720p H.264")
+    parser.add_argument("--frames", type=int, default=24 * torch.get_num_threads(), help="for a peer; we get more")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--chart", type=Path, help="a picture to write, such as docs/speed.png")
+    arguments = parser.parse_args()
+    versions = f"OpenCV {cv2.__version__}, OpenVINO {version('openvino')}, Ray {version('ray')}"
+    print(f"{describe_machine()}, {versions}\n", flush=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+
+        @cache
+        def videos_of(length):
+            return make_videos(arguments.video, folder, length * arguments.frames // FILES)
+
+        weights = place_model(arguments.model, folder, videos_of(1)[0])
+        server = RedisServer(folder)
+        try:
+            compare_with_peers(weights, videos_of, server, arguments.rounds, arguments.chart)
+            if arguments.model in OFFICIAL:
+                print("The weights are seeded, so the trimmed rows' agreement says nothing of accuracy.\n")
+            compare_with_detect(videos_of(10), server, arguments.rounds)
+        finally:
+            server.kill()
 
 
 if __name__ == "__main__":
