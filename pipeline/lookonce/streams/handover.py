@@ -44,10 +44,12 @@ if not marked then return {{'ok'}} end
 redis.call('HDEL', KEYS[2], 'archived')
 redis.call('HSET', KEYS[2], 'output', ARGV[3], 'archived', ARGV[4])
 if redis.call('EXISTS', KEYS[3], KEYS[4]) < 2 then return {{'ok'}} end
-local last = ARGV[4]
+local first, last = redis.call('XRANGE', KEYS[3], '-', '+', 'COUNT', 1)[1], ARGV[4]
+if not first then return {{'ok'}} end
 local function stop_at(id, exclusive)
   if last and not before(last, id) then
-    local entry = id ~= '0-0' and redis.call('XREVRANGE', KEYS[3], exclusive .. id, '-', 'COUNT', 1)[1]
+    -- Asked for what comes before its first entry, Redis would walk the whole stream.
+    local entry = not before(id, first[1]) and redis.call('XREVRANGE', KEYS[3], exclusive .. id, '-', 'COUNT', 1)[1]
     last = entry and entry[1]
   end
 end
