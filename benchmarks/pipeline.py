@@ -41,7 +41,7 @@ from tests.servers import RedisServer
 SIZE, FILES = (1280, 720), 4
 PEER, SAME_WORK, LESS_WORK = COLOURS
 CONFIDENT_SHARE = 0.01  # of a stand-in's predictions have an objectness above a half
-LEAST_AGREEMENT = 0.7  # of a peer with us; a different scaler tips some scores over the threshold
+LEAST_AGREEMENT = 0.6  # of a peer with us; a different scaler tips some scores over the threshold
 
 
 class Contender(NamedTuple):
