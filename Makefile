@@ -6,12 +6,12 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: run test lint bench redis mediamtx
+.PHONY: run test lint bench redis servers
 
 run: .venv/installed redis
 	$(BIN)/lookonce run --config config.toml $(if $(MODEL),--model "$$MODEL") $(ARGS)
 
-test: lint redis mediamtx
+test: lint redis servers
 	GOMP_SPINCOUNT=5000 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
@@ -20,7 +20,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: .venv/installed-dev redis mediamtx
+bench: .venv/installed-dev redis servers
 	$(INSTALL) --editable ".[bench]"
 	for name in pipeline engines head inputs cameras subscribers tracking gpu; do $(BIN)/python -m benchmarks.$$name || exit; done
 
@@ -49,11 +49,12 @@ else
 endif
 endif
 
-# An RTSP server, without which the tests and the benchmark of cameras' protocols are skipped.
-mediamtx: .venv/installed
-ifeq ($(shell command -v mediamtx || command -v $(BIN)/mediamtx),)
+# An RTSP server, an S3 server and Compose. The tests and benchmarks that need one are skipped without it.
+servers: .venv/installed
 ifneq ($(CONDA),)
-	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.venv/mediamtx" --override-channels -c conda-forge mediamtx=1.17.1
-	ln -sf ../mediamtx/bin/mediamtx $(BIN)/
+ifeq ($(wildcard .venv/servers),)
+	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.venv/servers" --override-channels -c conda-forge \
+		mediamtx=1.17.1 minio-server=2025.01.20.14.49.07 docker-compose=5.5.1
+	ln -sf $(addprefix ../servers/bin/,mediamtx minio docker-compose) $(BIN)/
 endif
 endif

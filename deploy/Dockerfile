@@ -12,8 +12,6 @@ RUN apt-get update \
     && useradd --uid 10001 --gid 10001 --create-home lookonce
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
 COPY constraints.txt /opt/constraints.txt
-# A CUDA build of torch needs the very Triton that it names.
-RUN sed --in-place '/^triton==/d' /opt/constraints.txt
 
 FROM base AS cpu
 RUN pip install --constraint /opt/constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch

@@ -100,7 +100,7 @@ def chaos(folder, model, seed, frames=1000):
         cluster = stack.enter_context(ray_cluster())
         for _ in range(2):
             cluster.add(wait=False)
-        places = ("--redis", f"redis://{redis_host}", "--ray-address", cluster.address)
+        places = ("--redis", f"redis://{redis_host}", "--ray-address", cluster.address, "--metrics-port", 0)
         yield Chaos(folder, random.Random(seed), work, places, cluster, server, proxies)
 
 

@@ -1,12 +1,16 @@
 """Jobs on a real Ray cluster of several nodes."""
 
+import re
+import subprocess
+
 import pytest
 
 from tests.chaos import FAULTS, OPEN_GOP, assert_same_events, chaos, halting, parquet_events
 from tests.clips import write_clip
 from tests.clusters import ray_cluster
 from tests.commands import Background, json_lines, lookonce
-from tests.object_store import bucket  # noqa: F401
+from tests.object_store import bucket as bucket
+from tests.servers import wait_until
 
 
 @pytest.mark.timeout(400)
@@ -15,21 +19,42 @@ def test_each_kind_of_fault_changes_nothing(model, tmp_path):
         faults = trial.rng.sample(FAULTS, len(FAULTS))
         while faults:
             trial.run_job(faults, output=False)
-    log = "".join(trial.log)
-    assert "is gone, so its work goes to the others" in log
-    assert "Redis has lost its latest events" in log
+    for cause in ("a decoder died", "a worker died", "Redis has lost its latest events", "has another runner"):
+        assert cause in "".join(trial.log)
 
 
-def test_from_no_nodes_to_one_file_on_two_gpus_and_from_s3_to_s3(model, tmp_path, redis_server, bucket):  # noqa: F811
+def test_from_no_nodes_to_one_file_on_two_gpus_and_from_s3_to_s3(model, tmp_path, redis_server, bucket):
     path = write_clip(tmp_path / "long.mp4", 900, draw=halting, options=OPEN_GOP)
     work = (bucket.put("in/long.mp4", path.read_bytes()), "--model", model, "--track", "--fps", 7)
     places = ("--redis", redis_server.url, "--job", "a", "--output", f"{bucket.url}/out")
-    with ray_cluster() as cluster:
-        cluster.add(gpus=1)  # made up: with none that torch can see, the actor takes the CPU
-        with Background("run", *work, *places, "--ray-address", cluster.address) as job:
-            job.finish()
-            print(job.stderr)
-    for key in bucket.keys():  # noqa: SIM118
-        (tmp_path / key.rpartition("/")[2]).write_bytes(bucket.get(key))
+    with ray_cluster() as cluster, Background("run", *work, *places, "--ray-address", cluster.address) as job:
+        assert wait_until(cluster.demand) == [{"CPU": 1}]
+        assert (job.get("/healthz")[0], job.get("/readyz")[0]) == (200, 503)
+        cluster.add(cpus=0, gpus=2)  # made up: with none that torch can see, each actor takes the CPU
+
+        # Once the file is cut, Redis is held still until a second GPU has been given pieces.
+        wait_until(lambda: redis_server.client.xlen("lookonce:{a}:events") > 71)
+        redis_server.client.config_set("maxmemory", 1)
+        wait_until(lambda: "lookonce_devices 2" in job.get("/metrics")[1])
+        status = lookonce("job", "status", "--redis", redis_server.url).stdout
+        assert re.search(r"Its sources: 1 (reading|started)\n", status)
+        redis_server.client.config_set("maxmemory", 0)
+        job.finish()
+        assert cluster.demand() == []
+        assert "Going back" not in job.stderr
+    for key in (key for key in bucket.keys() if key.startswith("out/")):  # noqa: SIM118
+        (tmp_path / key.removeprefix("out/")).write_bytes(bucket.get(key))
     assert_same_events(parquet_events(tmp_path), json_lines(lookonce("detect", *work).stdout))
-    assert redis_server.client.xlen("lookonce:{a}:events") == 1
+    assert redis_server.client.xlen("lookonce:{a}:events") == 1  # job_end
+
+
+def test_a_node_that_shares_no_disk_gets_the_model_but_not_the_files(model, clip, redis_server):
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
+        pytest.skip("needs mount namespaces")
+    with ray_cluster() as cluster:
+        cluster.add(hidden=clip.parents[1], wait=False)
+        assert model.is_relative_to(clip.parents[1])
+        places = ("--redis", redis_server.url, "--ray-address", cluster.address)
+        *_, running, error = lookonce("run", clip, "--model", model, *places, status=2).stderr.splitlines()
+    assert running.startswith("Running on cpu")
+    assert f"on node 127.0.0.1, {clip} cannot be read: No such file or directory; every node needs" in error

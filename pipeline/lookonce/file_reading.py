@@ -1,14 +1,15 @@
 """A file, or a piece of one, read into events."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from lookonce.batching import Item
 from lookonce.bookmarks import BOOKMARK_SECONDS, Bookmark, UnsafeSplitError
-from lookonce.errors import BadMediaError
+from lookonce.errors import BadMediaError, UnfinishedError
 from lookonce.events import End, Status
 from lookonce.framing import Framer
 from lookonce.intake import Intake, StoppedError
@@ -37,6 +38,7 @@ class FileReading:
         if task.give_up:
             self._end(task.give_up)
             return
+        self._check_same_file()
         if task.restart:
             self._start_after(task.restart)
         after = task.restart.bookmark if task.restart else None
@@ -57,6 +59,7 @@ class FileReading:
         first: Bookmark | None = None
         last = None
         try:
+            self._check_same_file()
             gpu = self._make_item.gpu_for(task.source)
             with closing(read_piece(task.source, gpu, piece.like, piece.start)) as pictures:
                 if (keyframe := next(pictures, None)) and (first := keyframe.bookmark):
@@ -67,6 +70,13 @@ class FileReading:
         except Exception:
             first = None
         self._hand_over(PieceRead(task.source.name, task.key, first, last, time.monotonic() - started))
+
+    def _check_same_file(self) -> None:
+        source = self._task.source
+        if self._task.far_away and not source.is_remote and source.size is not None:
+            with suppress(OSError):  # opening it says why
+                if (size := os.stat(source.location).st_size) != source.size:
+                    raise UnfinishedError(f"has {size:,} bytes, where the job listed {source.size:,}")
 
     def _read_until(self, seconds: float, pictures: Generator[Picture, None, None]) -> Restart | None:
         """None if the file ends first."""

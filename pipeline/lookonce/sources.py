@@ -17,8 +17,7 @@ from lookonce.analytics.shapes import Points
 from lookonce.config import NAME_PATTERN, Config, ModelConfig, SourceConfig
 from lookonce.errors import LookonceError, UsageError
 from lookonce.local_listing import LocalFile, LocalFiles
-from lookonce.media_names import IMAGE_SUFFIXES as IMAGE_SUFFIXES
-from lookonce.media_names import as_text
+from lookonce.media_names import IMAGE_SUFFIXES, as_text
 from lookonce.text_files import read_text
 from lookonce.urls import scheme_of, with_escaped_password, without_secrets
 

@@ -40,6 +40,7 @@ class Task:
     piece: Piece | None = None
     whole_until: float = 0.0  # the file may not be split before this time
     careful: bool = False  # store each frame before decoding the next, so that a crash takes none with it
+    far_away: bool = False  # on another node than the driver's, where a path may lead to some other file
     give_up: str | None = None  # end the file with this error, without opening it; or stop reading the camera
 
     @property

@@ -1,18 +1,13 @@
 """The supervisor's books on a job's cameras: which are wanted, how each is doing, and what becomes of its frames."""
 
-import time
-from collections import deque
 from collections.abc import Iterable
 
 from lookonce import metrics
 from lookonce.errors import UsageError
 from lookonce.events import SourceDown, SourceEvent
 from lookonce.sources import Source
-from lookonce.streams.job import CameraStatus
 from lookonce.tasks import REMOVED, Task
 from lookonce_workers.web.board import Board
-
-_RATE_SAMPLES = 4
 
 
 class Cameras:
@@ -20,7 +15,6 @@ class Cameras:
         self.wanted: dict[str, Source] = {}
         self._files = {source.name for source in sources if not source.live}
         self._tally, self._board = tally, board
-        self._history: deque[tuple[float, dict[str, int]]] = deque(maxlen=_RATE_SAMPLES)
         self.change([source for source in sources if source.live])
 
     def change(self, cameras: list[Source]) -> list[Task]:
@@ -54,20 +48,3 @@ class Cameras:
             )
             self._tally.add(metrics.SOURCE_UP, name, amount=0)
             self._board.reset_camera(name, "its worker was restarted")
-
-    def statuses(self) -> dict[str, CameraStatus]:
-        tiles = {tile["name"]: tile for tile in self._board.state()["sources"] if tile["live"]}
-        self._history.append((time.monotonic(), {name: tile["frames"] for name, tile in tiles.items()}))
-        (then, before), (now, _) = self._history[0], self._history[-1]
-        return {
-            name: CameraStatus(
-                tile["state"],
-                max(0, tile["frames"] - before.get(name, 0)) / (now - then)
-                if now > then and tile["state"] == "up"
-                else 0.0,
-                tile["frames"],
-                tile["dropped"],
-                tile["error"],
-            )
-            for name, tile in tiles.items()
-        }

@@ -43,7 +43,6 @@ class FileBooks:
         self._weight, self._weight_left = sum(map(_weight, self._sources.values())), 0
         self.reading: dict[str, tuple[int, float]] = {}  # each one's frames stored, and the share that they are
         self._storing: dict[str, list[tuple[ray.ObjectRef[Receipt], Turn]]] = {}
-        self._own_node = ray.get_runtime_context().get_node_id()
 
     def __len__(self) -> int:
         return len(self._sources)
@@ -95,7 +94,7 @@ class FileBooks:
             self._tally.add(metrics.FILES_LEFT, amount=self.left)
 
     def _check_shared(self, lane: Lane, source: Source, cause: str) -> None:
-        if lane.slot.node_id != self._own_node and not source.is_remote and os.access(source.location, os.R_OK):
+        if lane.slot.is_far_away and not source.is_remote and os.access(source.location, os.R_OK):
             raise UsageError(
                 f"on node {lane.slot.host}, {source.location} {cause}; every node needs the same files at the same "
                 "paths, so use a shared disk, or s3:// or http(s):// sources"

@@ -1,5 +1,6 @@
 """The actors that work on one device."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -70,6 +71,7 @@ class Lane:
 
     def __init__(self, station: Station | NvdecStation, publisher_arguments: tuple[object, ...]) -> None:
         self.station, self.slot, self._publisher_arguments = station, station.slot, publisher_arguments
+        self._far_away = self.slot.is_far_away
         self.starts = 0  # since it was last ready
         self._start()
 
@@ -88,7 +90,7 @@ class Lane:
         return bool(self.hand.files or self.hand.cameras)
 
     def tell(self, tasks: list[Task]) -> None:
-        self._unsent += tasks
+        self._unsent += [replace(task, far_away=True) for task in tasks] if self._far_away else tasks
 
     def send(self, orders: Orders) -> None:
         """Pass on the tasks that it was told and ask for a report, unless the last call is unanswered."""

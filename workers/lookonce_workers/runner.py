@@ -86,7 +86,7 @@ def run_job(config: Config, on_progress: Callable[[Status], None], edits: Edits 
                     health=health,
                     board=board,
                     stop=stop,
-                    upkeep=Upkeep(job, config.redis, tally),
+                    upkeep=Upkeep(job, config.redis, tally, board),
                     check=check,
                     output_is_behind=lambda: bool(archiver and archiver.behind),
                     poll_edits=partial(edits.poll, labels) if edits else lambda _: None,

@@ -24,6 +24,10 @@ class Slot:
     cores: int
     gpu: PlacementGroup | None = None  # which reserves it
 
+    @property
+    def is_far_away(self) -> bool:
+        return bool(self.node_id != ray.get_runtime_context().get_node_id())
+
     def start(self, actor: type, *arguments: object, **options: object) -> Any:
         """All of a slot's actors are on its node, so pixels never cross the network."""
         # No CPUs are reserved: three actors that each asked for one would wait for ever on two cores.

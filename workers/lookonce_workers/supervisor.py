@@ -45,7 +45,7 @@ REDIS_PATIENCE_SECONDS = 120.0  # for files; cameras wait for ever
 UPKEEP_SECONDS = 2.0
 _STARTS_TO_GIVE_UP = 6
 
-_Culprit = Literal["decoder", "Redis", "any worker", "node"]
+_Culprit = Literal["decoder", "Redis", "any worker", "network", "node"]
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,11 @@ class Run:
     output_is_behind: Callable[[], bool]
     poll_edits: Callable[[Callable[[list[Source]], None]], None]
     on_progress: Callable[[Status], None]
+
+
+def _process_died(error: BaseException) -> bool:
+    """And not its whole node, for which no file is to blame. Ray tells them apart only in words."""
+    return isinstance(error, ray.exceptions.ActorDiedError) and "worker process has died" in str(error)
 
 
 class Supervisor:
@@ -100,11 +105,13 @@ class Supervisor:
                     run.poll_edits(self._change_cameras)
                 self._replace_broken()
                 self._join_pieces()
-                self._look_after_redis()
+                self._look_after_redis(due=time.monotonic() > self._next_upkeep)
                 if not self._live and not self.files.left and not self._broken and not self.files.find():
-                    return
+                    break
             self._show()
             time.sleep(max(0.0, next_tick - time.monotonic()))
+        with suppress(RedisError):
+            self._look_after_redis(due=True)
 
     def _follow_cluster(self) -> None:
         fleet, run = self._fleet, self._run
@@ -165,7 +172,8 @@ class Supervisor:
             try:
                 report = lane.answer()
             except ray.exceptions.RayError as error:
-                self._fail(lane, root_cause(error), "decoder" if lane.device else "any worker")
+                culprit: _Culprit = "decoder" if _process_died(error) else "network"
+                self._fail(lane, root_cause(error), culprit if lane.device else "any worker")
                 continue
             if not self._reading_since and lane.device:
                 self._reading_since = time.monotonic()
@@ -206,8 +214,10 @@ class Supervisor:
             raise error
         if isinstance(error, ray.exceptions.RayActorError) and error.actor_init_failed:
             cause = f"a worker could not start: {str(error).strip().splitlines()[-1]}"
-        elif isinstance(error, ray.exceptions.RayActorError):
+        elif _process_died(error):
             cause = "a decoder died" if culprit == "decoder" else "a worker died"
+        elif isinstance(error, ray.exceptions.RayActorError | ray.exceptions.ActorUnschedulableError):
+            cause = "a worker or its node is out of reach"
         else:
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
         if trouble := self._restarts.spend(time.monotonic(), max(1, len(self._fleet.lanes)), self._live):
@@ -230,16 +240,14 @@ class Supervisor:
             else:
                 lane.restart(inference_too=culprit == "any worker")
 
-    def _look_after_redis(self) -> None:
+    def _look_after_redis(self, due: bool) -> None:
         run = self._run
-        if time.monotonic() < self._next_upkeep or run.lease.unreachable:  # a call would only wait for its timeout
+        if not due or run.lease.unreachable:  # a call would only wait for its timeout
             return
         self._next_upkeep = time.monotonic() + UPKEEP_SECONDS
-        run.upkeep(self._live)
-        if self._live:
-            if not self.files.left and not self._broken:
-                self.files.find()
-            run.job.set_cameras(self._cameras.statuses())
+        run.upkeep(self._live, self.files.unfinished)
+        if self._live and not self.files.left and not self._broken:
+            self.files.find()
 
     def _show(self) -> None:
         run, files = self._run, self.files

@@ -40,13 +40,14 @@ class Progress(msgspec.Struct, omit_defaults=True):
 _decode_progress = msgspec.json.Decoder(Progress).decode
 
 
-class CameraStatus(msgspec.Struct):
+class SourceStatus(msgspec.Struct):
     """As the job's runner last saw it."""
 
     state: str
     rate: float
-    frames: int  # these two since the runner started
-    dropped: int
+    frames: int  # for a camera, these two are since the runner started
+    dropped: int | None  # None for a file
+    share: float | None  # of a file
     last_error: str | None
 
 
@@ -83,11 +84,12 @@ class Job:
     def file_names(self) -> list[str]:
         return [name.decode() for name, _ in self.client.hscan_iter(self.files_key, count=_CHUNK)]
 
-    def cameras(self) -> dict[str, CameraStatus]:
-        return msgspec.json.decode(self.client.hget(self.info_key, "cameras") or b"{}", type=dict[str, CameraStatus])
+    def statuses(self) -> dict[str, SourceStatus]:
+        """Of the cameras, and of the files that were begun and have not ended."""
+        return msgspec.json.decode(self.client.hget(self.info_key, "sources") or b"{}", type=dict[str, SourceStatus])
 
-    def set_cameras(self, cameras: dict[str, CameraStatus]) -> None:
-        self.client.hset(self.info_key, "cameras", msgspec.json.encode(cameras))
+    def set_statuses(self, statuses: dict[str, SourceStatus]) -> None:
+        self.client.hset(self.info_key, "sources", msgspec.json.encode(statuses))
 
     def exists(self) -> bool:
         return bool(self.client.exists(self.info_key))

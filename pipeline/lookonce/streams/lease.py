@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 5.0
 _RENEW_SECONDS = 1.0
+_RETAKING_SECONDS = 60.0  # nothing renews it while a million files are listed in Redis again
 
 # 1: renewed. 2: it was free and is now ours. 0: another runner has it. Renewing works even when Redis is full.
 _HOLD = """
@@ -71,8 +72,9 @@ class Lease:
         with suppress(RedisError):  # it lapses by itself
             self._job.client.eval(_RELEASE, 1, self._job.lease_key, self.token)
 
-    def _hold(self) -> int:
-        return int(self._job.client.eval(_HOLD, 1, self._job.lease_key, self.token, int(LEASE_SECONDS * 1000)))
+    def _hold(self, extra_seconds: float = 0.0) -> int:
+        milliseconds = int((LEASE_SECONDS + extra_seconds) * 1000)
+        return int(self._job.client.eval(_HOLD, 1, self._job.lease_key, self.token, milliseconds))
 
     def _keep(self) -> None:
         while not self.lost and not self._released.wait(_RENEW_SECONDS):
@@ -95,7 +97,9 @@ class Lease:
             raise UsageError(f"another runner has taken over job {self._job.name}")
         self._retaken |= held == _TAKEN
         if self._retaken:
+            self._hold(_RETAKING_SECONDS)
             self._on_taken()
+            self._hold()
             self._retaken = False
         # An ordinary write, which a full or read-only server refuses.
         self._job.client.set(self._job.lease_key + ":probe", "", px=1)

@@ -9,8 +9,8 @@ from pathlib import Path
 import yaml
 
 from lookonce.errors import UsageError
+from lookonce.media_names import IMAGE_SUFFIXES
 from lookonce.models.labels import read_labels
-from lookonce.sources import IMAGE_SUFFIXES
 from lookonce.text_files import read_entries, read_text
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,8 @@ from PIL import Image
 
 from lookonce.errors import UnfinishedError, UsageError
 from lookonce.events import Frame
-from lookonce.sources import IMAGE_SUFFIXES, Rules, Source
+from lookonce.media_names import IMAGE_SUFFIXES
+from lookonce.sources import Rules, Source
 from lookonce.urls import scheme_of
 from lookonce.video.overlay import Overlay
 from lookonce.video.pictures import Converter, Picture

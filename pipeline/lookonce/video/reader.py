@@ -30,7 +30,7 @@ def read_pictures(
     BadMediaError means that the source is damaged; UnfinishedError that it may read whole another time.
     """
     if source.is_image:
-        yield read_image(source.location)
+        yield read_image(source)
         return
     shortcuts = _shortcuts(source, gpu)
     first_index = next_index = after.index + 1 if after else 0

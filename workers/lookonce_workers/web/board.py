@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -17,21 +17,23 @@ _ENDED_FILES_SHOWN = 8
 
 
 @dataclass
-class _Tile:
+class Tile:
     name: str
     live: bool
     state: str
     error: str | None = None  # the last one
     frames: int = 0
     share: float | None = None
+    dropped: int | None = None
+    latency: tuple[float, float] = (0, 0)  # the sum, and the count
 
 
 class Board:
     def __init__(self, job: str, tally: metrics.Tally) -> None:
         self.status: Status | None = None
         self._job, self._tally, self._lock = job, tally, threading.Lock()
-        self._tiles: dict[str, _Tile] = {}
-        self._ended: dict[str, _Tile] = {}
+        self._tiles: dict[str, Tile] = {}
+        self._ended: dict[str, Tile] = {}
         self._watched_until: dict[str, float] = {}
         self._pictures: dict[str, tuple[int, bytes]] = {}  # each with a number that rises
 
@@ -48,21 +50,21 @@ class Board:
         """`reached` has the frames stored of each file, and the share of it that they are."""
         with self._lock:
             for name, (frames, share) in reached.items():
-                self._tiles[name] = _Tile(name, False, "reading", None, frames, share)
+                self._tiles[name] = Tile(name, False, "reading", None, frames, share)
             for notice in notices:
                 name = notice.source
                 match notice:
                     case SourceUp() if name in self._tiles:
                         self._tiles[name].state = "up"
                     case SourceDown() if name in self._tiles:
-                        self._tiles[name] = _Tile(name, True, "down", notice.error)
+                        self._tiles[name] = Tile(name, True, "down", notice.error)
                     case End():
-                        self._end(_Tile(name, False, notice.status, notice.error, notice.frames, 1))
+                        self._end(Tile(name, False, notice.status, notice.error, notice.frames, 1))
             self._pictures |= {name: (time.monotonic_ns() // 1000, jpeg) for name, jpeg in pictures.items()}
 
     def reset_camera(self, name: str, error: str | None = None) -> None:
         with self._lock:
-            self._tiles[name] = _Tile(name, True, "connecting", error)
+            self._tiles[name] = Tile(name, True, "connecting", error)
 
     def remove_camera(self, name: str) -> None:
         with self._lock:
@@ -70,7 +72,7 @@ class Board:
 
     def mark_unfinished(self, name: str, cause: str) -> None:
         with self._lock:
-            self._end(_Tile(name, False, "unfinished", cause))
+            self._end(Tile(name, False, "unfinished", cause))
 
     def pictures(self, seen: Mapping[str, int]) -> dict[str, tuple[int, bytes]]:
         """Those newer than the viewer has seen. Asking is what makes the workers draw them."""
@@ -79,20 +81,22 @@ class Board:
             self._watched_until |= dict.fromkeys(names, time.monotonic() + _WATCH_SECONDS)
             return {name: self._pictures[name] for name in names if self._pictures.get(name, (0,))[0] > seen[name]}
 
-    def state(self) -> dict[str, Any]:
-        """Counts are totals, from which the page works out rates."""
+    def tiles(self) -> list[Tile]:
+        """Counts are totals, from which a reader works out rates."""
         with self._lock:
-            tiles = [asdict(tile) for tile in (*self._tiles.values(), *reversed(self._ended.values()))]
+            tiles = [replace(tile) for tile in (*self._tiles.values(), *reversed(self._ended.values()))]
         published, dropped = (self._tally.totals(series, by=0) for series in (metrics.PUBLISHED, metrics.DROPPED))
         latencies = self._tally.observed(metrics.LATENCY)
         for tile in tiles:
-            if tile["live"]:
-                tile["frames"], tile["dropped"] = published[tile["name"]], dropped[tile["name"]]
-            tile["latency"] = latencies.get(tile["name"] if tile["live"] else FILES, (0, 0))
-        status = self.status
-        return {"job": self._job, "time": time.monotonic(), "status": status and asdict(status), "sources": tiles}
+            if tile.live:
+                tile.frames, tile.dropped = published[tile.name], dropped[tile.name]
+            tile.latency = latencies.get(tile.name if tile.live else FILES, (0, 0))
+        return tiles
 
-    def _end(self, tile: _Tile) -> None:
+    def state(self) -> dict[str, Any]:
+        return {"job": self._job, "time": time.monotonic(), "status": self.status, "sources": self.tiles()}
+
+    def _end(self, tile: Tile) -> None:
         self._tiles.pop(tile.name, None)
         self._ended[tile.name] = tile
         for name in list(islice(self._ended, max(0, len(self._ended) - _ENDED_FILES_SHOWN))):
