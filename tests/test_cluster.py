@@ -24,9 +24,9 @@ def test_each_kind_of_fault_changes_nothing(model, tmp_path):
 
 
 def test_from_no_nodes_to_one_file_on_two_gpus_and_from_s3_to_s3(model, tmp_path, redis_server, bucket):
-    path = write_clip(tmp_path / "long.mp4", 900, draw=halting, options=OPEN_GOP)
+    path = write_clip(tmp_path / "long.mp4", 1500, draw=halting, options=OPEN_GOP)
     work = (bucket.put("in/long.mp4", path.read_bytes()), "--model", model, "--track", "--fps", 7)
-    places = ("--redis", redis_server.url, "--job", "a", "--output", f"{bucket.url}/out")
+    places = ("--redis", redis_server.url, "--job", "a", "--decoder", "cpu", "--output", f"{bucket.url}/out")
     with ray_cluster() as cluster, Background("run", *work, *places, "--ray-address", cluster.address) as job:
         assert wait_until(cluster.demand) == [{"CPU": 1}]
         assert (job.get("/healthz")[0], job.get("/readyz")[0]) == (200, 503)

@@ -73,6 +73,12 @@ def test_a_dead_runners_lease_is_waited_out(job):
     assert not job.client.exists(job.lease_key)
 
 
+def test_a_job_can_start_on_a_full_redis(job):
+    job.client.config_set("maxmemory", 1)
+    with Lease(job, on_taken=lambda: job.register({"threshold": 1}, {"a": {"size": 1}}, more_to_come=True)):
+        assert (job.file_names(), job.latest(job.client).name) == (["a"], "main")
+
+
 def test_a_server_that_would_evict_events_is_refused(job):
     job.client.config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
     with pytest.raises(UsageError, match="allkeys-lru"), Lease(job):

@@ -95,7 +95,7 @@ def test_a_viewer_who_never_reads_holds_up_no_one_and_a_large_job_has_few_tiles(
         assert wait_until(shown.watched) == ["gate"]
         shown.update({"f": (1, 0.5)}, [], {})
         assert status(address, "/state", {}) == 200
-        assert [tile["name"] for tile in shown.state()["sources"]] == ["gate", "f", *map(str, range(4999, 4991, -1))]
+        assert [tile.name for tile in shown.tiles()] == ["gate", "f", *map(str, range(4999, 4991, -1))]
 
 
 @contextmanager

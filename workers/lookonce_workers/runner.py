@@ -57,6 +57,8 @@ def run_job(config: Config, on_progress: Callable[[Status], None], edits: Edits 
 
         def register() -> None:
             job.check_resumable(settings, files)
+            if not config.output:
+                drop_output(job)
             job.register(settings, files, more_to_come=bool(job.tasks_left(sources)))
 
         lease = stack.enter_context(Lease(job, on_taken=register))
@@ -138,7 +140,6 @@ def _earlier_frames(job: Job, files: Container[str]) -> int:
 
 def _archiving(job: Job, lease: Lease, config: Config) -> "AbstractContextManager[Archiver | None]":
     if not config.output:
-        drop_output(job)
         return nullcontext()
     from lookonce.archive.archiver import Archiver  # pyarrow is slow to import
 

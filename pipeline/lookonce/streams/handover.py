@@ -17,7 +17,7 @@ from lookonce.errors import UnfinishedError
 from lookonce.streams.job import Job
 from lookonce.streams.output import BATCH, STATE_FIELDS, Batch, Output, OutputState, start_reading
 from lookonce.streams.retention import LUA_BEFORE
-from lookonce.streams.writer import _will_pass
+from lookonce.streams.writer import will_pass
 
 # Keys: lease, info, events, files. Arguments: the lease's token and the last mark, then each script's own.
 # A lapsed lease will do, since a full Redis may be what keeps it from being taken again.
@@ -137,4 +137,4 @@ def redis_errors() -> Iterator[None]:
         yield
     except RedisError as error:
         cause = str(error).rpartition("caused error: ")[2]  # a pipeline's error quotes the command
-        raise (AwayError if _will_pass(error) else UnfinishedError)(f"cannot archive from Redis: {cause}") from None
+        raise (AwayError if will_pass(error) else UnfinishedError)(f"cannot archive from Redis: {cause}") from None

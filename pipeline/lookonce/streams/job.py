@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -18,6 +18,8 @@ from lookonce.tasks import Restart, Task
 FORMAT = 1
 _INDEX = "lookonce:jobs"
 _CHUNK = 2000  # files in one command, so that none holds Redis up
+# Redis checks its memory only at a script's first write, and always allows a deletion.
+_WRITE_ANYWAY = "redis.call('DEL', KEYS[2]) redis.call(ARGV[1], KEYS[1], unpack(ARGV, 2))"
 _DELETE_UNLESS_RUNNING = "return redis.call('EXISTS', KEYS[1]) == 0 and redis.call('UNLINK', unpack(KEYS))"
 
 
@@ -64,6 +66,14 @@ class Job:
         for name in client.zrevrange(_INDEX, 0, 0):
             return cls(client, name.decode())
         raise UsageError("this Redis holds no job yet; start one with `lookonce run`, or name one to wait for")
+
+    @classmethod
+    def existing(cls, client: Client, name: str | None) -> "Job":
+        """With no name, the latest."""
+        job = cls(client, name) if name else cls.latest(client)
+        if not job.exists():
+            raise UsageError(f"there is no job {job.name}; `lookonce job list` shows those that there are")
+        return job
 
     @classmethod
     def all(cls, client: Client) -> list[tuple["Job", float]]:
@@ -150,16 +160,19 @@ class Job:
                 )
 
     def register(self, settings: dict[str, Any], files: Mapping[str, dict[str, Any]], more_to_come: bool) -> None:
-        with self.client.pipeline() as steps:
-            steps.hset(self.info_key, "format", FORMAT)
-            if files:
-                steps.hset(self.info_key, "settings", json.dumps(settings))
-            if more_to_come:
-                steps.hdel(self.info_key, "ended")
-            steps.execute()
+        """Also on a full Redis, which only a runner's `--output` can drain."""
+        self._write_anyway("HSET", self.info_key, "format", FORMAT)
+        if files:
+            self._write_anyway("HSET", self.info_key, "settings", json.dumps(settings))
+        if more_to_come:
+            self.client.hdel(self.info_key, "ended")
         for names in _chunks(files):
-            self.client.hset(self.files_key, mapping={name: _encode_identity(files[name]) for name in names})
-        self.client.zadd(_INDEX, {self.name: time.time()})
+            pairs = ((name, _encode_identity(files[name])) for name in names)
+            self._write_anyway("HSET", self.files_key, *chain.from_iterable(pairs))
+        self._write_anyway("ZADD", _INDEX, time.time(), self.name)
+
+    def _write_anyway(self, command: str, key: str, *arguments: object) -> None:
+        self.client.eval(_WRITE_ANYWAY, 2, key, f"{key}:nothing", command, *arguments)
 
     def delete(self) -> None:
         keys = (self.lease_key, self.events_key, self.progress_key, self.info_key, self.files_key)

@@ -19,11 +19,12 @@ LEASE_SECONDS = 5.0
 _RENEW_SECONDS = 1.0
 _RETAKING_SECONDS = 60.0  # nothing renews it while a million files are listed in Redis again
 
-# 1: renewed. 2: it was free and is now ours. 0: another runner has it. Renewing works even when Redis is full.
+# 1: renewed. 2: it was free and is now ours. 0: another runner has it. Deleting first lets it run on a full Redis.
 _HOLD = """
 local holder = redis.call('GET', KEYS[1])
 if holder == ARGV[1] then return redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
 if holder then return 0 end
+redis.call('DEL', KEYS[1])
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 return 2
 """

@@ -89,7 +89,7 @@ class Writer:
                 if self._stored(self._write([job.events_key, job.progress_key, job.lease_key], arguments)):
                     return
             except RedisError as error:
-                if not _will_pass(error):
+                if not will_pass(error):
                     raise UnfinishedError(f"Redis refused the events: {error}") from None
             time.sleep(_RETRY_SECONDS)
 
@@ -131,7 +131,7 @@ class Writer:
         return reply == b"ok"
 
 
-def _will_pass(error: RedisError) -> bool:
+def will_pass(error: RedisError) -> bool:
     if isinstance(error, (*OUTAGES, OutOfMemoryError, ReadOnlyError)):
         return True
     return isinstance(error, ResponseError) and any(code in str(error) for code in ("OOM ", "MISCONF", "BUSY "))

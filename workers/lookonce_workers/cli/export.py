@@ -6,13 +6,12 @@ from lookonce.archive.export import check_destination, export
 from lookonce.config import Config
 from lookonce.streams.connection import connect
 from lookonce.streams.job import Job
-from lookonce_workers.cli.jobs import _existing
 from lookonce_workers.cli.terminal import counted, printable
 
 
 def export_and_report(config: Config, destination: Path) -> None:
     check_destination(destination)
     with connect(config.redis.url) as server:
-        job = _existing(server.client, config.job) if config.job else Job.latest(server.client)
+        job = Job.existing(server.client, config.job)
         state, count = job.state(), export(job, destination)
     print(printable(f"Wrote {counted(count, 'event')} of job {job.name} ({state}) to {destination}"))

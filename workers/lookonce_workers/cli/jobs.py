@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from lookonce.config import Config
-from lookonce.errors import UsageError
-from lookonce.streams.connection import Client, connect
+from lookonce.streams.connection import connect
 from lookonce.streams.job import Job, Progress, SourceStatus
 from lookonce_workers.cli.terminal import counted, printable
 
@@ -22,7 +21,7 @@ def list_jobs(config: Config) -> None:
 
 def show_status(config: Config) -> None:
     with connect(config.redis.url) as server:
-        job = _existing(server.client, config.job) if config.job else Job.latest(server.client)
+        job = Job.existing(server.client, config.job)
         progress, state, statuses = job.progress(), job.state(), job.statuses()
         running, cameras = state == "running", [name for name in statuses if statuses[name].dropped is not None]
         rows = [_camera_row(name, statuses[name], running) for name in sorted(cameras)]
@@ -34,17 +33,10 @@ def show_status(config: Config) -> None:
 
 def delete_job(config: Config, name: str) -> None:
     with connect(config.redis.url) as server:
-        job = _existing(server.client, name)
+        job = Job.existing(server.client, name)
         count = job.event_count()
         job.delete()
     print(f"Deleted job {name} and its {counted(count, 'event')}")
-
-
-def _existing(client: Client, name: str) -> Job:
-    job = Job(client, name)
-    if not job.exists():
-        raise UsageError(f"there is no job {name}; `lookonce job list` shows those that there are")
-    return job
 
 
 def _camera_row(name: str, camera: SourceStatus, running: bool) -> tuple[str, ...]:
