@@ -75,6 +75,13 @@ def test_a_list_of_neighbours_takes_one_request_and_keeps_its_order(bucket, monk
         resolved(*urls, f"{bucket.url}/v/nope")
 
 
+def test_a_long_list_of_prefixes_is_not_taken_for_their_folder_markers(bucket, monkeypatch):
+    monkeypatch.setattr(s3_listing, "_LISTED_FOR_A_REQUEST", 500)
+    prefixes = [bucket.put(f"day/{camera}/", b"") for camera in "abc"]
+    videos = [bucket.put(f"day/{camera}/x.mp4", b"x") for camera in "abc"]
+    assert [source.name for source in resolved(*prefixes)] == videos
+
+
 def test_a_changed_object_is_refused_by_name(bucket, job, writer, monkeypatch):
     monkeypatch.setattr(jobs, "_CHUNK", 2)
     urls = [bucket.put(f"{index}.mp4", b"first") for index in range(7)]

@@ -23,8 +23,8 @@ class Object(NamedTuple):
 
 def look_up(url: str) -> Object | None:
     """None if there is no such key, which is refused like any other to someone who may list only some prefixes."""
-    bucket, key = s3.split(url)
-    if key and not key.endswith("/"):
+    if _may_be_object(url):
+        bucket, key = s3.split(url)
         with suppress(UsageError), s3.errors(f"source {url}"):
             reply = s3.client().head_object(Bucket=bucket, Key=key)
             return Object(url, reply["ContentLength"], reply.get("ETag"))
@@ -34,7 +34,7 @@ def look_up(url: str) -> Object | None:
 def look_up_neighbours(urls: Iterable[str]) -> dict[str, Object]:
     """Those of the objects that lie so close together that listing finds them sooner than a request for each."""
     found = {}
-    for bucket, in_bucket in groupby(sorted(urls), key=lambda url: s3.split(url)[0]):
+    for bucket, in_bucket in groupby(sorted(filter(_may_be_object, urls)), key=lambda url: s3.split(url)[0]):
         while len(run := list(islice(in_bucket, _RUN))) * _LISTED_FOR_A_REQUEST >= _PAGE:
             shared = s3.split(os.path.commonprefix(run))[1]  # noqa: RUF071 (a key is no path)
             prefix, before_first = shared[: shared.rfind("/") + 1], s3.split(run[0])[1][:-1]
@@ -72,6 +72,11 @@ def find(url: str) -> Iterator[tuple[str, Object]]:
     raise UsageError(f"source {url} {problem} video or image file")
 
 
+def _may_be_object(url: str) -> bool:
+    """A key that ends in a slash only marks a folder."""
+    return bool(s3.split(url)[1]) and not url.endswith("/")
+
+
 def _list(what: str, bucket: str, prefix: str, **options: str) -> Iterator[Object]:
     with s3.errors(f"source {what}"):
         for page in s3.client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, **options):
@@ -81,7 +86,7 @@ def _list(what: str, bucket: str, prefix: str, **options: str) -> Iterator[Objec
 
 def _matches(pattern: Sequence[str], parts: Sequence[str], any_kind: bool) -> bool:
     """As a glob on disk does: no wildcard matches a hidden name, and a folder stands for its media files."""
-    if not parts or not parts[-1]:  # a key that ends in a slash only marks a folder
+    if not parts or not parts[-1]:  # a folder's marker
         return False
     if not pattern:
         return is_media(parts[-1]) and not any(part.startswith(".") for part in parts)
