@@ -12,6 +12,7 @@ import pytest
 from lookonce.config import MetricsConfig
 from lookonce.events import End, Frame
 from lookonce.metrics import Tally
+from lookonce.sources import Rules
 from lookonce.video.images import picture_from_array
 from lookonce.video.previews import Previews
 from lookonce_workers.web import Health, board, serve
@@ -86,6 +87,17 @@ def test_nothing_is_kept_or_drawn_unless_it_is_watched(monkeypatch):
     number, jpeg = shown.pictures({"gate": 0})["gate"]
     assert jpeg.startswith(b"\xff\xd8")
     assert (shown.pictures({"gate": number}), shown.watched(), shown.pictures({"gate": 0})) == ({}, [], {})
+
+
+def test_a_watched_camera_is_drawn_with_its_zones_as_they_are_now():
+    def drawn(previews, rules):
+        previews.exchange(["gate"])
+        frame = Frame(source="gate", frame=0, pts_s=0, width=320, height=192)
+        previews.offer(frame, picture_from_array(scene()), rules)
+        return wait_until(lambda: previews.exchange(["gate"]))
+
+    previews, edited = Previews(), Rules(zones={"porch": ((0.1, 0.1), (0.9, 0.1), (0.5, 0.9))})
+    assert drawn(previews, None) != drawn(previews, edited) == drawn(Previews(), edited)
 
 
 def test_a_viewer_who_never_reads_holds_up_no_one_and_a_large_job_has_few_tiles():

@@ -70,7 +70,7 @@ class Annotator:
     def add(self, event: Frame, picture: Picture, rules: Rules | None) -> None:
         path = self._paths[event.source]
         image = Image.fromarray(self._converter.rgb(picture, event.width, event.height))
-        self._overlays.setdefault(event.source, Overlay(rules)).draw(image, event)
+        self._overlays.setdefault(event.source, Overlay()).draw(image, event, rules)
         with self._writing(event.source):
             if path.suffix.lower() in IMAGE_SUFFIXES:
                 image.save(path, quality=92)

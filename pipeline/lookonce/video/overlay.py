@@ -20,22 +20,22 @@ _Colour = tuple[int, ...]
 class Overlay:
     """For one source, whose tracks' trails it remembers. A picture may be smaller than its event says."""
 
-    def __init__(self, rules: Rules | None) -> None:
-        self._rules = rules or Rules()
+    def __init__(self) -> None:
         self._past: deque[Frame] = deque()
 
-    def draw(self, image: Image.Image, frame: Frame) -> None:
+    def draw(self, image: Image.Image, frame: Frame, rules: Rules | None) -> None:
+        rules = rules or Rules()
         self._past.append(frame)
         while self._past[0].epoch != frame.epoch or not 0 <= frame.pts_s - self._past[0].pts_s <= _TRAIL_SECONDS:
             self._past.popleft()
         pen = _Pen(image)
-        for name, polygon in self._rules.zones.items():
+        for name, polygon in rules.zones.items():
             pen.zone(name, polygon, sum(name in found.zones for found in frame.detections))
-        for name, line in self._rules.lines.items():
+        for name, line in rules.lines.items():
             pen.line(name, line)
         scale = image.width / frame.width, image.height / frame.height
         trails: dict[int | None, list[tuple[float, float]]] = {}
-        for past in self._past if self._rules.track else ():
+        for past in self._past if rules.track else ():
             for found in past.detections:
                 x1, _, x2, y2 = found.box
                 trails.setdefault(found.track_id, []).append(((x1 + x2) / 2 * scale[0], y2 * scale[1]))

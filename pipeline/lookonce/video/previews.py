@@ -56,13 +56,13 @@ class Previews:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting)
                 frame, picture, rules = self._waiting.pop(next(iter(self._waiting)))
-                overlay = self._overlays.setdefault(frame.source, Overlay(rules))
+                overlay = self._overlays.setdefault(frame.source, Overlay())
             started, shrink = time.thread_time(), min(1, _LONGEST_SIDE / max(picture.size))
-            with suppress(LookonceError):  # the same picture has been scaled for the network, so this is only in theory
+            with suppress(LookonceError):  # one picture must not end the thread
                 image = Image.fromarray(
                     converter.rgb(picture, *(max(1, round(side * shrink)) for side in picture.size))
                 )
-                overlay.draw(image, frame)
+                overlay.draw(image, frame, rules)
                 image.save(jpeg := BytesIO(), "JPEG", quality=80)
                 with self._changed:
                     self._ready[frame.source] = jpeg.getvalue()
