@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from lookonce.sources import Source
+from lookonce.video.annotate import plan_outputs
 from lookonce.video.pictures import Converter, Picture
 from lookonce.video.reader import read_pictures
 from tests.clips import HEIGHT, TENTHS, WIDTH, assert_clean, assert_shows_scene, packet_spans, scene, write_clip
@@ -263,3 +264,7 @@ def test_16k_video_is_read_and_anything_past_the_limit_is_refused_from_its_heade
         if width == 15360:
             assert (end["status"], frames[0]["width"]) == ("ok", width)
     assert (end["status"], "over the limit of 250,000,000 pixels" in end["error"]) == ("failed", True)
+
+
+def test_a_webcam_that_is_unplugged_can_still_be_annotated(tmp_path):
+    assert plan_outputs(tmp_path, [Source("door", "/dev/video999", live=True)]) == {"door": tmp_path / "door.mp4"}

@@ -12,7 +12,7 @@ from PIL import Image
 from lookonce.errors import UnfinishedError, UsageError
 from lookonce.events import Frame
 from lookonce.media_names import IMAGE_SUFFIXES
-from lookonce.sources import Rules, Source
+from lookonce.sources import Rules, Source, is_webcam
 from lookonce.urls import scheme_of
 from lookonce.video.overlay import Overlay
 from lookonce.video.pictures import Converter, Picture
@@ -43,7 +43,8 @@ def plan_outputs(out: Path, sources: Sequence[Source]) -> dict[str, Path]:
         kinds = ", ".join([*_VIDEO_CODECS, *([".jpg", ".png"] if sources[0].is_image else [])])
         raise UsageError(f"--annotate {out} must be a folder or, for this source, end in one of {kinds}")
 
-    inputs = {_inode(Path(source.location)) for source in sources if not source.is_remote}
+    files = (source.location for source in sources if not source.is_remote and not is_webcam(source.location))
+    inputs = {_inode(Path(location)) for location in files}
     for path in paths.values():
         if path.exists() and _inode(path) in inputs:
             raise UsageError(f"--annotate would overwrite the source {path}")
