@@ -89,6 +89,17 @@ def _dense(
     tl.store(out + place[:, None] * filters + own, result, (place < places)[:, None] & (own < filters))
 
 
+@triton.jit
+def _own_block(
+    places: tl.tensor, channels: tl.tensor, PLACES: tl.constexpr, CHANNELS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """This program's places and channels, and which of them exist."""
+    blocks = tl.cdiv(channels, CHANNELS)
+    place = (tl.program_id(0) // blocks * PLACES + tl.arange(0, PLACES))[:, None]
+    own = (tl.program_id(0) % blocks * CHANNELS + tl.arange(0, CHANNELS))[None, :]
+    return place, own, (place < places) & (own < channels)
+
+
 @triton.jit(do_not_specialize=_SIZES)
 def _depthwise(
     x: tl.tensor, kernel: tl.tensor, bias: tl.tensor, out: tl.tensor,
@@ -97,10 +108,7 @@ def _depthwise(
     UNIT: tl.constexpr, SIZE: tl.constexpr, ACTIVATION: tl.constexpr, PLACES: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
     channels = units * UNIT
-    blocks = tl.cdiv(channels, CHANNELS)
-    place = (tl.program_id(0) // blocks * PLACES + tl.arange(0, PLACES))[:, None]
-    own = (tl.program_id(0) % blocks * CHANNELS + tl.arange(0, CHANNELS))[None, :]
-    wanted = (place < places) & (own < channels)
+    place, own, wanted = _own_block(places, channels, PLACES, CHANNELS)
     top = place // out_width % out_height * stride - padding
     left = place % out_width * stride - padding
     corner = x + ((place // (out_height * out_width) * height + top) * width + left) * channels + own
@@ -120,10 +128,7 @@ def _finish(
     UNIT: tl.constexpr, ACTIVATION: tl.constexpr, POOL: tl.constexpr, PLACES: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
     channels = units * UNIT
-    blocks = tl.cdiv(channels, CHANNELS)
-    place = (tl.program_id(0) // blocks * PLACES + tl.arange(0, PLACES))[:, None]
-    own = (tl.program_id(0) % blocks * CHANNELS + tl.arange(0, CHANNELS))[None, :]
-    wanted = (place < places) & (own < channels)
+    place, own, wanted = _own_block(places, channels, PLACES, CHANNELS)
     if POOL:
         upper = x + (place // out_width * 4 * out_width + place % out_width * 2) * channels + own
         lower = upper + 2 * out_width * channels
