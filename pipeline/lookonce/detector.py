@@ -14,6 +14,7 @@ from lookonce.errors import BadMediaError, LookonceError, UsageError
 from lookonce.models.loading import load_model
 from lookonce.placement import stack
 from lookonce.predictor import Predictor
+from lookonce.sources import Source
 from lookonce.urls import scheme_of, without_secrets
 from lookonce.video.images import picture_from_array, picture_from_pil, read_image
 from lookonce.video.pictures import Picture, Scaler
@@ -57,7 +58,8 @@ def _picture(image: object) -> Picture:
     if not isinstance(image, str | os.PathLike):
         raise UsageError(f"expected an array, a tensor, a PIL image or a path, got {type(image).__name__}")
     location = os.fsdecode(image)
+    source = Source(without_secrets(location) if scheme_of(location) else location, location)
     try:
-        return read_image(location)
+        return read_image(source)
     except LookonceError as error:
-        raise BadMediaError(f"{without_secrets(location) if scheme_of(location) else location} {error}") from None
+        raise BadMediaError(f"{source.name} {error}") from None

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from requests import Response, Session
 
 CHANGED = "has changed since the job listed it"
+UNTRUSTED = "failed TLS: its certificate may be untrusted, out of date or for another name"
 PLAYLIST_SUFFIXES = (".m3u8", ".m3u")
 RETRY_PAUSES: tuple[float, ...] = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 _RETRY_SECONDS = 90.0  # which attempts that time out would otherwise far exceed
@@ -182,7 +183,7 @@ def _http_errors() -> Iterator[None]:
         while inner := root.__cause__ or (not root.__suppress_context__ and root.__context__):
             root = inner
         if isinstance(root, ssl.SSLCertVerificationError):
-            raise UsageError("failed TLS: its certificate may be untrusted, out of date or for another name") from None
+            raise UsageError(UNTRUSTED) from None
         cause = "timed out" if isinstance(root, TimeoutError) else getattr(root, "strerror", None)
         kind = UsageError if isinstance(error, ValueError) else UnfinishedError
         raise kind(f"cannot be read: {cause or type(root).__name__}") from None

@@ -79,6 +79,10 @@ class Source:
         return scheme_of(self.location) is not None
 
     @property
+    def remote_version(self) -> str | None:
+        return self.version if isinstance(self.version, str) else None
+
+    @property
     def suffix(self) -> str:
         literal = scheme_of(self.location) in (None, "s3")
         return os.path.splitext(self.location if literal else urlsplit(self.location).path)[1].lower()

@@ -1,3 +1,5 @@
+"""Text files that users write."""
+
 from pathlib import Path
 
 from lookonce.errors import UsageError

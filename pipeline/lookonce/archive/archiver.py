@@ -214,7 +214,8 @@ class Archiver:
 
     def _patiently(self, work: Callable[[], _Result]) -> _Result:
         """A bucket may be back in a moment; a full disk won't."""
-        deadline, warned = time.monotonic() + STORE_PATIENCE_SECONDS * isinstance(self._place, Bucket), False
+        patience = STORE_PATIENCE_SECONDS if isinstance(self._place, Bucket) else 0
+        deadline, warned = time.monotonic() + patience, False
         while True:
             try:
                 return work()

@@ -9,7 +9,7 @@ from lookonce.archive.parts import Footer, part_name, part_numbers, read_footers
 from lookonce.archive.places import Place
 from lookonce.errors import UsageError
 from lookonce.streams.job import Job
-from lookonce.streams.output import START, OutputState, has_files, origins
+from lookonce.streams.output import START, KeptElsewhereError, OutputState, has_files, origins
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def resume_point(found: Holdings, place: Place, job: Job, state: OutputState) ->
     if recorded and recorded.id == found.id and recorded.parts <= found.parts:
         return state.archived
     if recorded and state.moved and recorded.place != place.address:
-        raise UsageError(f"job {job.name} keeps its events in {recorded.place}; give that as --output again")
+        raise KeptElsewhereError(job, recorded)
     if state.moved:
         raise UsageError(f"{place.address} lacks parts that job {job.name} wrote; put them back, or start a new job")
     return START

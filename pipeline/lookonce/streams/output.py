@@ -21,6 +21,11 @@ class Output(msgspec.Struct, frozen=True):
     parts: int  # at least so many have been written
 
 
+class KeptElsewhereError(UsageError):
+    def __init__(self, job: Job, output: Output) -> None:
+        super().__init__(f"job {job.name} keeps its events in {output.place}; give that as --output again")
+
+
 class OutputState(NamedTuple):
     output: Output | None
     archived: bytes  # the output holds every event up to this id
@@ -52,7 +57,7 @@ def drop_output(job: Job) -> None:
     """For a run with no `--output`, under its lease: refused if that would leave a file's events in two places."""
     state = output_state(job)
     if state.output and state.moved:
-        raise UsageError(f"job {job.name} keeps its events in {state.output.place}; give that as --output again")
+        raise KeptElsewhereError(job, state.output)
     if state.output:
         job.client.hdel(job.info_key, "output", "archived", "swept", "reading")
 

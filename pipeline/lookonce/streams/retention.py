@@ -101,13 +101,14 @@ class Retention:
         seconds, microseconds = job.client.time()
         now = seconds + microseconds / 1e6
         needed_from = [backlog.needed_from_ms for backlog in behind.values() if backlog.needed_from_ms]
-        keep_from = max(min([(now - self._seconds) * 1000, *needed_from]), (now - self._limit_seconds) * 1000, 1)
+        limit_ms = (now - self._limit_seconds) * 1000
+        keep_from = max(min([(now - self._seconds) * 1000, *needed_from]), limit_ms, 1)
         last: int | bytes = int(keep_from) - 1
-        if archived := job.client.hget(job.info_key, "archived"):
+        archived = job.client.hget(job.info_key, "archived")
+        if archived and id_parts(archived)[0] < keep_from:
             # Time in which no runner was there to archive doesn't count against the output.
-            limit_ms = (now - self._limit_seconds) * 1000 * (time.monotonic() - self._began > self._limit_seconds)
-            if id_parts(archived)[0] < keep_from:
-                last = archived if limit_ms <= id_parts(archived)[0] else int(limit_ms)
+            overdue = id_parts(archived)[0] < limit_ms and time.monotonic() - self._began > self._limit_seconds
+            last = int(limit_ms) if overdue else archived
         for _ in range(_STEPS_AT_ONCE):
             arguments = self._start, last, _STEP, job.lost_field("")
             reply = job.client.eval(_TRIM, 3, job.events_key, job.files_key, job.info_key, *arguments)

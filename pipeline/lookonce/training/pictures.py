@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from lookonce.errors import LookonceError
 from lookonce.placement import Batch, Canvas, Scaled, stack
+from lookonce.sources import Source
 from lookonce.training.datasets import Example, refuse_problems
 from lookonce.video.images import read_image
 from lookonce.video.pictures import Scaler
@@ -23,7 +24,7 @@ def read_batches(examples: Sequence[Example], canvas: Canvas) -> Iterator[Batch]
 
     def read(example: Example) -> Scaled | str:
         try:
-            scaled: Scaled = own.scale(read_image(os.path.abspath(example.path)))
+            scaled: Scaled = own.scale(read_image(Source(example.path.name, str(example.path))))
         except LookonceError as error:
             return f"{example.path} {error}"
         return scaled

@@ -35,24 +35,14 @@ if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below ours
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-def read_image(source: Source | str) -> Picture:
-    """From a path, or an HTTP or S3 URL."""
-    source = Source("", source) if isinstance(source, str) else source
-    try:
-        file: BinaryIO = _download(source) if source.is_remote else open(source.location, "rb")  # noqa: SIM115
-    except OSError as error:
-        raise UnfinishedError(f"cannot be read: {error.strerror}") from None
-    with file, _decoding():
+def read_image(source: Source) -> Picture:
+    with _download(source) if source.is_remote else _open(Path(source.location)) as file, _decoding():
         return picture_from_pil(Image.open(file, formats=_FORMATS))
 
 
 def image_size(path: Path) -> tuple[int, int]:
     """Width and height as shown, from the file's header."""
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise UnfinishedError(f"cannot be read: {error.strerror}") from None
-    with file, _decoding():
+    with _open(path) as file, _decoding():
         image = Image.open(file, formats=_FORMATS)
         turned = image.format != "TIFF" and _orientation(image).transpose  # a TIFF states its upright size
         return (image.height, image.width) if turned else image.size
@@ -92,9 +82,16 @@ def _decoding() -> Iterator[None]:
         raise BadMediaError(f"cannot be decoded: {error}") from None
 
 
+def _open(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise UnfinishedError(f"cannot be read: {error.strerror}") from None
+
+
 def _download(source: Source) -> BytesIO:
     # A camera's snapshot address gives a new picture each time, so only S3 is held to the version that was listed.
-    version = source.version if isinstance(source.version, str) and scheme_of(source.location) == "s3" else None
+    version = source.remote_version if scheme_of(source.location) == "s3" else None
     content = BytesIO()
     with closing(RemoteFile(source.address, version=version)) as file:
         while block := file.read(BLOCK_BYTES):

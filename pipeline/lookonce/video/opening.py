@@ -81,7 +81,7 @@ def open_container(source: Source, playlist: LocalPlaylist | None, gpu: int | No
 
 def _opener(alias: str, source: Source) -> Callable[[str, int, dict[str, str]], RemoteFile | BytesIO]:
     """PyAV closes a file that it gets this way along with its container. Any other that FFmpeg asks for is empty."""
-    version = source.version if isinstance(source.version, str) else None
+    version = source.remote_version
     return lambda url, flags, options: RemoteFile(source.address, source.size, version) if url == alias else BytesIO()
 
 

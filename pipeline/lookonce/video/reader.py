@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import av
 
 from lookonce.bookmarks import Bookmark, UnsafeSplitError
+from lookonce.downloads import UNTRUSTED
 from lookonce.errors import BadMediaError, UnfinishedError
 from lookonce.sources import Source
 from lookonce.urls import scheme_of
@@ -120,7 +121,7 @@ def _connection_trouble(source: Source, error: av.FFmpegError | OSError, seconds
     if isinstance(error, av.HTTPUnauthorizedError):
         return "needs a user and password that it accepts"
     if error.errno == errno.EIO and scheme_of(source.location) in ("https", "rtsps", "rtmps"):
-        return "failed TLS: its certificate may be untrusted, out of date or for another name"
+        return UNTRUSTED
     if source.live and isinstance(error, av.ExitError | av.InvalidDataError) and seconds >= OPEN_SECONDS:
         return f"gives no answer within {OPEN_SECONDS:.0f} s"
     return None
