@@ -100,6 +100,19 @@ def test_only_a_file_that_keeps_crashing_alone_at_one_place_is_given_up(gets_fur
     assert finished == {"a": None, "b": None, "poison": None if gets_further else "crashes the decoder"}
 
 
+def test_suspects_hold_up_no_other_hand_and_run_together_once_cleared():
+    dealer, crashed, other = Dealer(), Hand(2), Hand(2)
+    dealer.add(file_tasks(*"abcdefgh"))
+    dealer.deal([crashed, other])
+    dealer.take_back(crashed, crashed.files, decoder_died=True)
+    other.finish("b")
+    dealer.deal([new := Hand(2), other])
+    assert (list(new.files), list(other.files)) == (["a"], ["d", "f", "g", "h"])
+    dealer.note_reached("a", 100, batch_size=8)
+    dealer.deal([new, other])
+    assert list(new.files) == ["a", "c"]
+
+
 @given(st.lists(st.none() | st.floats(-1e9, 1e9), min_size=1))
 def test_media_time_starts_at_zero_and_never_goes_back(stamps):
     clock = MediaClock(0.04, max_step=10)

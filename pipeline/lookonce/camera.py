@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import cache
 
 from lookonce import metrics
 from lookonce.batching import BurstPacer, Item
@@ -50,11 +51,11 @@ class Camera:
         return down.epoch
 
     def _keep_connected(self, make_framer: Callable[[], Framer]) -> None:
-        make_item, name, down_since = make_framer(), self.source.name, time.monotonic()
+        own_framer, name, down_since = cache(make_framer), self.source.name, time.monotonic()
         with suppress(StoppedError):
             while True:
                 try:
-                    self._read(make_item)
+                    self._read(own_framer())
                     cause = "closed its stream"
                 except StoppedError:
                     raise

@@ -19,17 +19,22 @@ class Dealer:
         self._files: deque[Task] = deque()
         self._cameras: deque[Task] = deque()
         self._suspects: dict[str, tuple[int, int]] = {}  # the seq reached at its last crash, and crashes there
+        self._suspect_files: deque[Task] = deque()
+        self._cleared: set[str] = set()
         self._misfits: Counter[str] = Counter()
         self._whole_until: dict[str, float] = {}
 
     @property
     def backlog(self) -> int:
         """The files and pieces that no hand has yet."""
-        return len(self._files) + sum(split.pieces_left for split in self.splits.values())
+        return len(self._files) + len(self._suspect_files) + sum(split.pieces_left for split in self.splits.values())
 
     def add(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
-            (self._cameras if task.source.live else self._files).append(task)
+            (self._cameras if task.source.live else self._queue_for(task.source.name)).append(task)
+
+    def _queue_for(self, file: str) -> deque[Task]:
+        return self._suspect_files if file in self._suspects else self._files
 
     def change_camera(self, task: Task, hands: list[Hand]) -> int | None:
         """Add, change or remove a camera. Returns the place of the hand that has it, whose decoder must be told."""
@@ -51,10 +56,11 @@ class Dealer:
             dealt[at].append(task)
         self._even_out_cameras(hands, dealt)
         readers = sum(hand.file_threads for hand in hands)
+        splits = deque(sorted(self.splits.values(), key=len))
         turns = deque(sorted(range(len(hands)), key=lambda at: len(hands[at].files)))
         while turns:
             at = turns.popleft()
-            if following := self._next_file(hands[at]) or self._next_piece(hands[at], readers):
+            if following := self._next_file(hands[at]) or self._next_piece(hands[at], splits, readers):
                 hands[at].files[following.key] = following
                 dealt[at].append(following)
                 turns.append(at)
@@ -78,27 +84,28 @@ class Dealer:
             self._cameras.append(Task(hand.cameras.pop(name).source, epoch))
 
     def _next_file(self, hand: Hand) -> Task | None:
-        if not self._files:
-            return None
-        name = self._files[0].source.name
-        # A suspect runs alone, so that another crash shows whether it is to blame.
-        if hand.files and (name in self._suspects or self._has_suspect(hand)):
-            return None
         # Short files are dealt ahead, in step with how fast they go, so that no decoder waits for the next deal.
-        if len(hand.files) > hand.file_threads + 2 * hand.just_finished:
+        if len(hand.files) > hand.file_threads + 2 * hand.just_finished or self._has_suspect(hand):
             return None
-        task = self._files.popleft()
-        return replace(task, whole_until=self._whole_until[name]) if name in self._whole_until else task
+        # A suspect's only company is files that are cleared, so that another crash shows whether it is to blame.
+        queue = self._suspect_files if self._suspect_files and self._cleared.issuperset(hand.files) else self._files
+        if not queue:
+            return None
+        task = queue.popleft()
+        until = self._whole_until.get(task.source.name)
+        return replace(task, whole_until=until) if until else task
 
-    def _next_piece(self, hand: Hand, readers: int) -> Task | None:
-        """None is dealt ahead, since all later ones would wait for it."""
-        if self._files or len(hand.files) >= hand.file_threads or self._has_suspect(hand):
-            return None
-        offers = (split.deal(hand, readers) for split in sorted(self.splits.values(), key=len))
-        return next(filter(None, offers), None)
+    def _next_piece(self, hand: Hand, splits: deque[Split], readers: int) -> Task | None:
+        """None is dealt ahead, since all later ones would wait for it. A split with nothing to give is dropped."""
+        while splits and len(hand.files) < hand.file_threads and not self._has_suspect(hand):
+            if task := splits[0].deal(hand, max(hand.file_threads, readers // len(self.splits))):
+                splits.rotate(-1)
+                return task
+            splits.popleft()
+        return None
 
     def _has_suspect(self, hand: Hand) -> bool:
-        return next(iter(hand.files), None) in self._suspects
+        return next(reversed(hand.files), None) in self._suspects
 
     def wants_cuts(self, hands: list[Hand], more_may_come: bool) -> bool:
         """Whether decoders should give back long files, because others have too little to do."""
@@ -109,6 +116,7 @@ class Dealer:
         """A crash comes within a few batches of what is stored, so a file that gets past those was not its cause."""
         if name in self._suspects and seq > self._suspects[name][0] + 2 * CAREFUL_BATCHES * batch_size:
             del self._suspects[name]
+            self._cleared.add(name)
 
     def note_cut(self, hand: Hand, cut: Cut) -> None:
         self.splits[cut.name] = Split(hand.files.pop(cut.name).source, cut)
@@ -123,7 +131,7 @@ class Dealer:
         if until := self.splits.pop(name).trouble_until:
             self._misfits[name] += 1
             self._whole_until[name] = until if self._misfits[name] < _SPLITS_TO_GIVE_UP else inf
-        self._files.extendleft(rest)
+        self._queue_for(name).extendleft(rest)
 
     def take_back(self, hand: Hand, resume: Mapping[str, Task], decoder_died: bool) -> None:
         """Deal a failed decoder's tasks again. `resume` has each source that is not finished, as Redis now has it."""
@@ -138,4 +146,4 @@ class Dealer:
                 self._suspects[name] = task.seq, crashes
                 give_up = "crashes the decoder" if crashes >= CRASHES_TO_GIVE_UP else None
                 task = replace(task, careful=crashes > 0, give_up=give_up)
-            self._files.appendleft(task)
+            self._queue_for(name).appendleft(task)

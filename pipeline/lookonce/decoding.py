@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from queue import SimpleQueue
 
 from lookonce import metrics
@@ -83,10 +83,10 @@ class Decoding:
             self._cameras[source.name] = Camera(source, epoch, self._make_framer, self._intake, self.tally)
 
     def _read_files(self) -> None:
-        make_item = self._make_framer()
+        own_framer = cache(self._make_framer)
         while (task := self._waiting_files.get()) and not self._intake.stopped:
             try:
-                reading = FileReading(task, make_item, self._intake, CAREFUL_BATCHES * self._batch_size)
+                reading = FileReading(task, own_framer(), self._intake, CAREFUL_BATCHES * self._batch_size)
                 if task.piece:
                     reading.read_piece(task.piece)
                 else:

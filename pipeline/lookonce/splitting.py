@@ -85,11 +85,8 @@ class Split:
         new = 0 if self._start == inf else ceil((self._duration - self._start) / self._length)
         return 0 if self.over else new + sum(part.hand is None for part in self._parts)
 
-    def holds(self, hand: Hand) -> bool:
-        return any(part.hand is hand for part in self._parts)
-
     def deal(self, hand: Hand, readers: int) -> Task | None:
-        """`readers` is how many pieces the whole cluster reads at once."""
+        """`readers` is its share of the pieces that the cluster reads at once."""
         if self.over:
             return None
         part = next((part for part in self._parts if part.hand is None), None)
@@ -138,6 +135,6 @@ class Split:
     def give_up(self, trouble_until: float = 0.0) -> None:
         self._true, self.trouble_until = None, max(trouble_until, self.trouble_until or 0)
 
-    def leftovers(self) -> list[tuple[Hand, str]]:
-        """The pieces that lanes still hold, now that it is over."""
+    def held(self) -> list[tuple[Hand, str]]:
+        """The pieces that are read, and have not had their turn."""
         return [(part.hand, part.task.key) for part in self._parts if part.hand and part.read]

@@ -9,8 +9,10 @@ import secrets
 import socket
 import subprocess
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import DEFAULT, patch
 
@@ -31,6 +33,7 @@ _PRIVATE = {
 _UNWANTED = ("start_api_server", "start_monitor", "start_log_monitor")
 # Its input closes however we exit. Without it, Ray's agents outlive a killed driver by a minute, and its folder stays.
 _JANITOR = 'read -r _; rm -rf "$1"; kill -KILL 0'
+_HEAD_SECONDS = 40.0
 
 
 def submitted_to() -> str | None:
@@ -63,6 +66,7 @@ def ray_session(address: str | None = None, **resources: Any) -> Iterator[Callab
                 if address:
                     stack.callback(ray.shutdown)
                     _join(address)
+                    stack.callback(_watch_head(ray.get_runtime_context().gcs_address).set)
                 else:
                     processes += _start_private(stack, resources)
         yield check
@@ -74,7 +78,8 @@ def _init(address: str, **options: Any) -> None:
 
     # Otherwise workers import from the current folder first, where a stray torch.py or av.py would be run.
     job_config = JobConfig(_client_job=True)
-    ray.init(address, job_config=job_config, logging_level=logging.ERROR, log_to_driver=False, **options)
+    with patch("ray._private.worker.listen_error_messages"):  # which prints the loss of a node to stdout
+        ray.init(address, job_config=job_config, logging_level=logging.ERROR, log_to_driver=False, **options)
 
 
 def _join(address: str) -> None:
@@ -89,6 +94,23 @@ def _join(address: str) -> None:
         _init(address)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise UsageError(f"cannot join Ray at {address}: {str(error).strip().splitlines()[0]}") from None
+
+
+def _watch_head(address: str) -> threading.Event:
+    """Until the event is set. A minute without its head, Ray would exit with status 1, which here means "finished"."""
+    done, (host, _, port) = threading.Event(), address.rpartition(":")
+
+    def watch() -> None:
+        reached_at = time.monotonic()
+        while not done.wait(_HEAD_SECONDS / 10):
+            with suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), _HEAD_SECONDS / 10):
+                reached_at = time.monotonic()
+            if time.monotonic() > reached_at + _HEAD_SECONDS:
+                logging.getLogger(__name__).error("The job is unfinished: Ray's head at %s is gone", address)
+                os._exit(UnfinishedError.exit_status)  # the main thread is stuck in a call to it
+
+    threading.Thread(target=watch, daemon=True).start()
+    return done
 
 
 def _start_private(stack: ExitStack, resources: dict[str, Any]) -> "list[subprocess.Popen[bytes]]":

@@ -38,6 +38,8 @@ class FileBooks:
     def __init__(self, job: Job, sources: list[Source], dealer: Dealer, tally: metrics.Tally, board: Board) -> None:
         self.unfinished: dict[str, str] = {}  # files that could not be read this time, and why
         self.left = 0
+        self._worth_retrying = False  # whether another has ended since, which shows that an outage is over
+        self._nodes_with_files: set[str] = set()
         self._sources = {source.name: source for source in sources if not source.live}
         self._job, self._dealer, self._tally, self._board = job, dealer, tally, board
         self._weight, self._weight_left = sum(map(_weight, self._sources.values())), 0
@@ -52,8 +54,14 @@ class FileBooks:
         begun = sum(_weight(self._sources[name]) * share for name, (_, share) in self.reading.items())
         return 1 - (self._weight_left - begun) / self._weight
 
+    def holding_pieces(self) -> set[Hand]:
+        held = {hand for split in self._dealer.splits.values() for hand, _ in split.held()}
+        return held | {turn.hand for storing in self._storing.values() for _, turn in storing}
+
     def find(self) -> bool:
         """Deal every file that has not ended. Also those that were reported done, since Redis may have rolled back."""
+        if self._worth_retrying:
+            self.unfinished, self._worth_retrying = {}, False
         tasks = self._job.tasks_left([source for name, source in self._sources.items() if name not in self.unfinished])
         self._dealer.add(tasks)
         self.left, self._weight_left = len(tasks), sum(_weight(task.source) for task in tasks)
@@ -71,12 +79,15 @@ class FileBooks:
                 self._dealer.note_cut(hand, handover)
             elif not self._dealer.note_read(hand, handover):
                 lane.discard(handover.key)
+        ended = [notice.source for notice in report.notices if isinstance(notice, End)]
+        self._worth_retrying |= bool(ended and self.unfinished)
+        if any(not self._sources[name].is_remote for name in report.reached):
+            self._nodes_with_files.add(lane.slot.node_id)
         for name, cause in report.unfinished:
             self._check_shared(lane, self._sources[name], cause)
             log.warning("%s is unfinished: %s", name, cause)
             self.unfinished[name] = cause
             self._board.mark_unfinished(name, cause)
-        ended = [notice.source for notice in report.notices if isinstance(notice, End)]
         ended += [name for name, _ in report.unfinished]
         for name in ended:
             hand.finish(name)
@@ -94,7 +105,9 @@ class FileBooks:
             self._tally.add(metrics.FILES_LEFT, amount=self.left)
 
     def _check_shared(self, lane: Lane, source: Source, cause: str) -> None:
-        if lane.slot.is_far_away and not source.is_remote and os.access(source.location, os.R_OK):
+        if source.is_remote or not lane.slot.is_far_away or lane.slot.node_id in self._nodes_with_files:
+            return
+        if os.access(source.location, os.R_OK) and os.path.getsize(source.location) == source.size:
             raise UsageError(
                 f"on node {lane.slot.host}, {source.location} {cause}; every node needs the same files at the same "
                 "paths, so use a shared disk, or s3:// or http(s):// sources"
@@ -124,7 +137,7 @@ class FileBooks:
                     _discard(lanes, turn.hand, turn.key)
             if split.over and not storing:
                 rest = self._job.tasks_left([split.source])
-                for hand, key in split.leftovers():
+                for hand, key in split.held():
                     _discard(lanes, hand, key)
                 self._dealer.close_split(name, rest)
                 del self._storing[name]

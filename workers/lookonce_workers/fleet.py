@@ -41,6 +41,7 @@ class Fleet:
         self._nvdec, self._most = has_video and config.model.decoder != "cpu", config.ray.max_devices or inf
         self._publisher_arguments = publisher_arguments
         self._busy_at: dict[Station | NvdecStation, float] = {}
+        self._shunned: list[Slot] = []  # still held, or they would be offered again
         self._next_look, self._waiting = 0.0, False
 
     @property
@@ -57,21 +58,27 @@ class Fleet:
 
     def look(self) -> list[Lane]:
         """The lanes whose node is gone."""
-        self._next_look = time.monotonic() + _LOOK_SECONDS
         self._slots.look()
+        for slot in [slot for slot in self._shunned if not self._slots.is_alive(slot)]:
+            self._shunned.remove(slot)
+            self._slots.release(slot)
         return [lane for lane in self.lanes if not self._slots.is_alive(lane.slot)]
 
-    def remove(self, lane: Lane) -> None:
+    def remove(self, lane: Lane, shun: bool = False) -> None:
         self.lanes.remove(lane)
         lane.close()
         if not any(other.station is lane.station for other in self.lanes):
             lane.station.close()
             del self._busy_at[lane.station]
-            self._slots.release(lane.slot)
+            if shun:
+                self._shunned.append(lane.slot)
+            else:
+                self._slots.release(lane.slot)
 
-    def resize(self, busy: list[Lane], backlog: int, cameras: int, seconds_left: float | None) -> None:
+    def resize(self, busy: set[Lane], backlog: int, cameras: int, seconds_left: float | None) -> None:
         """A lane for each source that waits or shares one, and each device's first lane before any second one."""
         now = time.monotonic()
+        self._next_look = now + _LOOK_SECONDS
         wanted = max(1, cameras, len(busy) + backlog) - len(self.lanes)
         room = int(min(self._most - self.devices, max(0, wanted)))
         ask = min(room, devices_to_ask(self.devices, backlog, seconds_left)) if self.elastic else 0

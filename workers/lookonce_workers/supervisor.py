@@ -45,7 +45,7 @@ REDIS_PATIENCE_SECONDS = 120.0  # for files; cameras wait for ever
 UPKEEP_SECONDS = 2.0
 _STARTS_TO_GIVE_UP = 6
 
-_Culprit = Literal["decoder", "Redis", "any worker", "network", "node"]
+_Culprit = Literal["decoder", "Redis", "any worker", "network", "device", "node"]
 
 
 @dataclass(frozen=True)
@@ -100,34 +100,48 @@ class Supervisor:
             self._follow_cluster()
             self._deal()
             self._gather()
+            if self._broken:
+                self._find_lost_nodes()
             with suppress(RedisError):  # the lease reports an outage, and the next tick tries again
-                if self._live and not run.lease.unreachable:
-                    run.poll_edits(self._change_cameras)
-                self._replace_broken()
-                self._join_pieces()
-                self._look_after_redis(due=time.monotonic() > self._next_upkeep)
-                if not self._live and not self.files.left and not self._broken and not self.files.find():
+                if not run.lease.unreachable and not self._consult_redis():  # a call would only wait for its timeout
                     break
             self._show()
             time.sleep(max(0.0, next_tick - time.monotonic()))
         with suppress(RedisError):
-            self._look_after_redis(due=True)
+            if not run.lease.unreachable:
+                run.upkeep(self._live, self.files.unfinished)
+
+    def _consult_redis(self) -> bool:
+        """Returns whether the job goes on."""
+        if self._live:
+            self._run.poll_edits(self._change_cameras)
+        self._replace_broken()
+        self._join_pieces()
+        if due := time.monotonic() > self._next_upkeep:
+            self._next_upkeep = time.monotonic() + UPKEEP_SECONDS
+            self._run.upkeep(self._live, self.files.unfinished)
+        if not self.files.left and not self._broken and (due or not self._live):
+            return self.files.find() or self._live
+        return True
 
     def _follow_cluster(self) -> None:
         fleet, run = self._fleet, self._run
-        if not fleet.is_due() and not self._broken:
+        if not fleet.is_due():
             return
-        for lane in fleet.look():
+        self._find_lost_nodes()
+        if not run.stop.requested:
+            holding = self.files.holding_pieces()
+            busy = {lane for lane in fleet.lanes if lane.has_work or lane.hand in holding or lane in self._broken}
+            seconds_left = run.board.status.seconds_left if run.board.status else None
+            fleet.resize(busy, self._dealer.backlog, len(self._cameras.wanted), seconds_left)
+        run.tally.add(metrics.DEVICES, amount=len({lane.station for lane in fleet.lanes if lane.device}))
+
+    def _find_lost_nodes(self) -> None:
+        for lane in self._fleet.look():
             if self._broken.get(lane) != "node":
                 log.warning("Node %s is gone, so its work goes to the others", lane.slot.host)
                 self._broken[lane], lane.pending = "node", None
                 self._restarts.note_progress()  # the failures that it caused were no crash loop
-        if not run.stop.requested:
-            splits = self._dealer.splits.values()
-            busy = [lane for lane in fleet.lanes if lane.has_work or any(split.holds(lane.hand) for split in splits)]
-            seconds_left = run.board.status.seconds_left if run.board.status else None
-            fleet.resize(busy, self._dealer.backlog, len(self._cameras.wanted), seconds_left)
-        run.tally.add(metrics.DEVICES, amount=len({lane.station for lane in fleet.lanes if lane.device}))
 
     def _deal(self) -> None:
         run = self._run
@@ -203,10 +217,17 @@ class Supervisor:
         self.files.store_pieces(self._fleet.lanes)
 
     def _fail(self, lane: Lane, error: BaseException, culprit: _Culprit) -> None:
+        self._broken[lane] = culprit
+        if self._run.lease.unreachable and not lane.device and not isinstance(error, LookonceError):
+            lane.starts = 0  # none can start without Redis
+            return
         cause = self._spend(error, culprit)
         if lane.starts >= _STARTS_TO_GIVE_UP:
-            raise UnfinishedError(f"the workers keep failing to start on node {lane.slot.host}; last time, {cause}")
-        self._broken[lane] = culprit
+            trouble = f"the workers keep failing to start on node {lane.slot.host}; last time, {cause}"
+            if not any(other.device for other in self._fleet.lanes):
+                raise UnfinishedError(trouble)
+            log.warning("Carrying on without a device, because %s", trouble)
+            self._broken[lane] = "device"
 
     def _spend(self, error: BaseException, culprit: _Culprit) -> str:
         """Returns the cause, if the job can carry on."""
@@ -235,19 +256,10 @@ class Supervisor:
             self.files.strike(source.name for source in held if source.name not in resume)
             del self._broken[lane]
             self._run.tally.add(metrics.RESTARTS)
-            if culprit == "node":
-                self._fleet.remove(lane)
+            if culprit in ("device", "node"):
+                self._fleet.remove(lane, shun=culprit == "device")
             else:
                 lane.restart(inference_too=culprit == "any worker")
-
-    def _look_after_redis(self, due: bool) -> None:
-        run = self._run
-        if not due or run.lease.unreachable:  # a call would only wait for its timeout
-            return
-        self._next_upkeep = time.monotonic() + UPKEEP_SECONDS
-        run.upkeep(self._live, self.files.unfinished)
-        if self._live and not self.files.left and not self._broken:
-            self.files.find()
 
     def _show(self) -> None:
         run, files = self._run, self.files
