@@ -5,12 +5,12 @@ import subprocess
 
 import pytest
 
-from tests.chaos import FAULTS, OPEN_GOP, assert_same_events, chaos, halting, parquet_events
+from tests.chaos import FAULTS, OPEN_GOP, assert_same_events, by_source, chaos, halting, parquet_events
 from tests.clips import write_clip
 from tests.clusters import ray_cluster
-from tests.commands import Background, json_lines, lookonce
+from tests.commands import Background, json_lines, lookonce, stored_events
 from tests.object_store import bucket as bucket
-from tests.servers import wait_until
+from tests.servers import camera_handler, serving, wait_until
 
 
 @pytest.mark.timeout(400)
@@ -46,6 +46,20 @@ def test_from_no_nodes_to_one_file_on_two_gpus_and_from_s3_to_s3(model, tmp_path
         (tmp_path / key.removeprefix("out/")).write_bytes(bucket.get(key))
     assert_same_events(parquet_events(tmp_path), json_lines(lookonce("detect", *work).stdout))
     assert redis_server.client.xlen("lookonce:{a}:events") == 1  # job_end
+
+
+def test_cameras_leave_a_dead_node_and_spread_to_a_new_one(model, redis_server):
+    with serving(camera_handler(2)) as host, ray_cluster() as cluster:
+        doomed = cluster.add()
+        cameras = (*(f"{name}=http://{host}/{name}" for name in "ab"), "--live", "--model", model)
+        with Background("run", *cameras, "--redis", redis_server.url, "--ray-address", cluster.address) as job:
+            for ups, change in ((2, lambda: cluster.add(wait=False)), (3, lambda: cluster.kill(doomed)), (4, None)):
+                wait_until(lambda: job.stderr.count(" is up") == ups)  # noqa: B023
+                change() if change else job.process.terminate()
+            job.finish()
+            assert ("was moved to another device" in job.stderr, job.stdout[:16]) == (True, "Job main stopped")
+    for events in by_source(stored_events(redis_server.client, "main")).values():
+        assert len({event["epoch"] for event in events}) == 2
 
 
 def test_a_node_that_shares_no_disk_gets_the_model_but_not_the_files(model, clip, redis_server):

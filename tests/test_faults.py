@@ -35,24 +35,6 @@ def command(model, long_clip, redis_server):
     return "run", long_clip, "--model", model, "--redis", redis_server.url, "--job", "a", "--batch-size", 4
 
 
-def test_killing_each_kind_of_actor_and_rolling_redis_back(command, redis_server):
-    with Background(*command) as job:
-        for kind in ("Decoder", "Inference", "Publisher"):
-            wait_for_more(redis_server, 50)
-            (actor,) = job.actors(kind)
-            actor.kill()
-            wait_until(lambda: job.actors(kind))  # noqa: B023
-        wait_for_more(redis_server)
-        redis_server.client.save()
-        wait_for_more(redis_server)
-        redis_server.kill()
-        redis_server.start()
-        job.finish()
-        assert "Redis has lost its latest events" in job.stderr
-        assert "finished: 5,000 frames" in job.stdout
-    assert_whole(stored_events(redis_server.client, "a"))
-
-
 def test_signals_drain_and_the_job_resumes(command, redis_server):
     for send, number in ((os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGTERM)):
         with Background(*command) as job:

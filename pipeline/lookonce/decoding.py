@@ -86,7 +86,7 @@ class Decoding:
         own_framer = cache(self._make_framer)
         while (task := self._waiting_files.get()) and not self._intake.stopped:
             try:
-                reading = FileReading(task, own_framer(), self._intake, CAREFUL_BATCHES * self._batch_size)
+                reading = FileReading(task, own_framer, self._intake, CAREFUL_BATCHES * self._batch_size)
                 if task.piece:
                     reading.read_piece(task.piece)
                 else:

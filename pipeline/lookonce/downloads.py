@@ -153,10 +153,10 @@ def _get(address: Address, headers: dict[str, str]) -> "Response":
     if parts.username is None:
         return get()
     user, password = parts.username, parts.password or ""
-    response = get(auth=(unquote_to_bytes(user), unquote_to_bytes(password)))  # type: ignore[arg-type]
-    if response.status_code == 401 and "digest" in response.headers.get("WWW-Authenticate", "").lower():
+    response = get(auth=HTTPDigestAuth(unquote(user), unquote(password)))  # first, since Basic shows the password
+    if response.status_code == 401 and "basic" in response.headers.get("WWW-Authenticate", "").lower():
         response.close()
-        return get(auth=HTTPDigestAuth(unquote(user), unquote(password)))
+        return get(auth=(unquote_to_bytes(user), unquote_to_bytes(password)))  # type: ignore[arg-type]
     return response
 
 

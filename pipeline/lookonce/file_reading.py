@@ -24,8 +24,8 @@ _MOST_HELD_FRAMES = 10 * PIECE_FRAMES  # where keyframes stop coming
 
 
 class FileReading:
-    def __init__(self, task: Task, make_item: Framer, intake: Intake, careful_frames: int) -> None:
-        self._task, self._make_item, self._intake = task, make_item, intake
+    def __init__(self, task: Task, own_framer: Callable[[], Framer], intake: Intake, careful_frames: int) -> None:
+        self._task, self._own_framer, self._intake = task, own_framer, intake
         self._source = replace(task.source, name=task.key) if task.piece else task.source
         self._careful_until = task.seq + careful_frames if task.careful else 0
         self._sampler, self._gate = Sampler(task.source.fps), Gate()
@@ -43,7 +43,7 @@ class FileReading:
             self._start_after(task.restart)
         after = task.restart.bookmark if task.restart else None
         try:
-            with closing(read_pictures(task.source, self._make_item.gpu_for(task.source), after)) as pictures:
+            with closing(read_pictures(task.source, self._own_framer().gpu_for(task.source), after)) as pictures:
                 for picture in pictures:
                     if self._put(picture) and wants_cut() and (cut := self._cut_at(picture)):
                         self._hand_over(cut)
@@ -60,7 +60,7 @@ class FileReading:
         last = None
         try:
             self._check_same_file()
-            gpu = self._make_item.gpu_for(task.source)
+            gpu = self._own_framer().gpu_for(task.source)
             with closing(read_piece(task.source, gpu, piece.like, piece.start)) as pictures:
                 if (keyframe := next(pictures, None)) and (first := keyframe.bookmark):
                     self._start_after(Restart(first, 0))
@@ -104,7 +104,7 @@ class FileReading:
         item = None
         if self._sampler.takes(picture.pts_s):
             if self._seq >= self._task.seq or self._gated:  # the gate has to see what is stored already, too
-                item = self._make_item(self._source, picture, self._gate, seq=self._seq)
+                item = self._own_framer()(self._source, picture, self._gate, seq=self._seq)
             self._seq += 1
         if picture.bookmark:
             self._start_after(Restart(picture.bookmark, self._seq))
