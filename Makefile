@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: run test lint bench redis servers
+.PHONY: run test lint bench bench-all redis servers
 
 run: .venv/installed redis
 	$(BIN)/lookonce run --config config.toml $(if $(MODEL),--model "$$MODEL") $(ARGS)
@@ -22,7 +22,12 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev redis servers
 	$(INSTALL) --editable ".[bench]"
-	for name in pipeline engines head inputs cameras subscribers tracking gpu; do $(BIN)/python -m benchmarks.$$name || exit; done
+	$(BIN)/python -m benchmarks.pipeline --chart docs/speed.png $(ARGS)
+
+bench-all: bench
+	for name in engines head sampling motion inputs commands cluster archive cameras subscribers tracking gpu; do \
+		$(BIN)/python -m benchmarks.$$name || exit; \
+	done
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lookonce needs Python 3.11 or later: set PYTHON")'

@@ -1,7 +1,6 @@
 """Many small images and 4K video, through `run` and `detect`, beside the limit that decoding and the network set."""
 
 import argparse
-import subprocess
 import tempfile
 import time
 from itertools import cycle, islice
@@ -11,8 +10,8 @@ import av
 import torch
 from PIL import Image
 
-from benchmarks.common import DEMO_CLIP, best_seconds, describe_machine, model_file, print_table, steady_rate
-from benchmarks.pipeline import run_lookonce, stored_times
+from benchmarks.common import DEMO_CLIP, best_seconds, describe_machine, model_file, print_table
+from benchmarks.runs import run_detect, run_pipeline
 from lookonce.config import Config, ModelConfig
 from lookonce.models.loading import load_model
 from lookonce.placement import stack
@@ -21,7 +20,6 @@ from lookonce.sources import resolve_sources
 from lookonce.video.pictures import Scaler
 from lookonce.video.reader import read_pictures
 from tests.clips import write_clip
-from tests.commands import PROGRAM
 from tests.servers import RedisServer
 
 
@@ -56,12 +54,6 @@ def core_milliseconds(source, weights):
     return 1000 * decoding, 1000 * network
 
 
-def detect_rate(source, weights):
-    command = [PROGRAM, "detect", source, "--model", weights, "--resize", "stretch"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        return steady_rate([time.perf_counter() for line in process.stdout if b'"frame":' in line])
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="yolov2-tiny-voc", help="an official network, for seeded weights, or a file")
@@ -79,10 +71,8 @@ def main():
             for title, source in inputs.items():
                 decoding, network = core_milliseconds(source, weights)
                 limit = 1000 * torch.get_num_threads() / (decoding + network)
-                rates = (
-                    steady_rate(stored_times(run_lookonce(source, weights, server)[0])),
-                    detect_rate(source, weights),
-                )
+                options = "--model", weights, "--resize", "stretch"
+                rates = run_pipeline([source], options, server).rate, run_detect([source], options).rate
                 shares = (f"{rate:.0f} ({rate / limit:.0%})" for rate in rates)
                 rows.append([title, f"{decoding:.1f}", f"{network:.1f}", f"{limit:.0f}", *shares])
         finally:

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.metadata import version
@@ -25,7 +24,6 @@ from benchmarks.common import DEMO_CLIP, describe_machine, print_table, stand_in
 from benchmarks.peers import openvino_loop
 from benchmarks.peers.task import THRESHOLD
 from benchmarks.runs import Run, run_detect, run_peer, run_pipeline
-from benchmarks.runs import stored_times as stored_times
 from lookonce.agreement import compare
 from lookonce.config import ModelConfig
 from lookonce.detections import Detections
@@ -51,10 +49,6 @@ class Contender(NamedTuple):
     precision: str
     videos: list[Path]
     ways: dict[str, Callable[[list[Path]], Run]]  # to set it up, of which the fastest counts
-
-
-def run_lookonce(source, weights, server):
-    return run_pipeline([source], ["--model", weights, "--resize", "stretch"], server)
 
 
 def make_videos(video, folder, frames):
@@ -182,15 +176,6 @@ def compare_with_peers(weights, videos_of, server, rounds, chart):
         draw_chart(chart, title, zip(names, rates.values(), (each.kind for each in contenders), strict=True))
 
 
-def command_seconds(*command):
-    def once():
-        started = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True)
-        return time.perf_counter() - started
-
-    return median(once() for _ in range(9))
-
-
 def compare_with_detect(videos, server, rounds):
     options = ["--device", "cpu"]
     turns = [(run_pipeline(videos, options, server), run_detect(videos, options)) for _ in range(rounds)]
@@ -206,8 +191,6 @@ def compare_with_detect(videos, server, rounds):
             ["From `run` to the first event", f"{median(each.first_event for each in run):.1f} s"],
             ["From `detect` to the first event", f"{median(each.first_event for each in detect):.1f} s"],
             ["Peak memory of `run`", f"{peak >> 20:,} MB"],
-            ["`lookonce --help`", f"{command_seconds(PROGRAM, '--help'):.2f} s"],
-            ["`import lookonce`", f"{command_seconds(sys.executable, '-c', 'import lookonce'):.2f} s"],
         ],
     )
 

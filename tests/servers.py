@@ -117,6 +117,7 @@ class Site:
     lost_from: int | None = None  # no byte from here on ever arrives
     statuses: list = field(default_factory=list)  # of the next few answers
     authorizes: Callable = lambda header: True
+    authorizations: list = field(default_factory=list)
     requests: list = field(default_factory=list)  # the first byte that each asked for
 
     def __call__(self, *connection):
@@ -132,6 +133,7 @@ class Site:
                 start, stop = (int(span[1]), int(span[2] or size - 1) + 1) if span else (0, size)
                 site.requests.append(start)
                 status = site.statuses.pop(0) if site.statuses else 206 if span else 200
+                site.authorizations.append(self.headers.get("Authorization", ""))
                 if not site.authorizes(self.headers.get("Authorization", "")):
                     status = 401
                 self.send_response(416 if span and start >= size else status)

@@ -178,6 +178,7 @@ def test_credentials_in_a_url(challenge, expected):
         assert rest_of(RemoteFile(listed(f"http://me:é€@x@{host}/a.mp4").address)) == b"abc"
         with pytest.raises(UsageError, match="HTTP status 401"):
             listed(f"http://{host}/a.mp4")
+    assert {header.partition(" ")[0] for header in site.authorizations} == {"", challenge.split()[0]}
 
 
 def test_a_playlist_is_known_by_its_type(tmp_path):
