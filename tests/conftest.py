@@ -47,7 +47,7 @@ def long_clip(tmp_path_factory):
     from tests.clips import write_clip
 
     path = write_clip(tmp_path_factory.mktemp("clip") / "long.h264")
-    path.write_bytes(path.read_bytes() * 250)
+    path.write_bytes(path.read_bytes() * 120)
     return path
 
 

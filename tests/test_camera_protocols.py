@@ -95,7 +95,7 @@ def test_every_protocol_and_each_cameras_trouble_stays_its_own(model, tmp_path, 
     for name in working:
         assert len(events(name, "source_up")) == 1
         assert all(map(shows_a_scene, events(name)))
-        assert re.search(rf"^{name} +up +\d+ +\d+\.\d +\d+", status, re.M)
+        assert re.search(rf"^{name} +up +- +\d+ +\d+\.\d +\d+", status, re.M)
     first, *_, last = events("flaky")
     assert (first["epoch"] < last["epoch"], shows_a_scene(last, (640, 384))) == (True, True)
     for name, cause in (
@@ -105,7 +105,7 @@ def test_every_protocol_and_each_cameras_trouble_stays_its_own(model, tmp_path, 
         ("silent", "no answer"),
     ):
         assert (events(name), len(events(name, "source_down"))) == ([], 1)
-        assert re.search(rf"^{name} +down +0 +0.0 +0 .*{cause}", status, re.M), status
+        assert re.search(rf"^{name} +down +- +0 +0.0 +0 .*{cause}", status, re.M), status
 
     stored = [redis_server.client.hgetall(f"lookonce:{{main}}:{key}") for key in ("info", "progress")]
     assert len(ray_logs) > 5

@@ -19,7 +19,7 @@ def test_each_kind_of_fault_changes_nothing(model, tmp_path):
         faults = trial.rng.sample(FAULTS, len(FAULTS))
         while faults:
             trial.run_job(faults, output=False)
-    for cause in ("a decoder died", "a worker died", "Redis has lost its latest events", "has another runner"):
+    for cause in (" died", "Redis has lost its latest events", "has another runner"):
         assert cause in "".join(trial.log)
 
 

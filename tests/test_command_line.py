@@ -171,10 +171,10 @@ def test_jobs_are_listed_inspected_and_deleted_but_not_while_running(redis_serve
         assert "is running" in refusal("job", "delete", "night", *there)
     _, listed = words("list")
     assert (*listed[:2], listed[-1]) == ("night", "unfinished", "3")
-    assert words("status")[2:] == [
-        ["a", "started", "2", "-", "-"],
-        ["b", "failed", "0", "-", "-", "empty"],
-        ["c", "waiting", "0", "-", "-"],
+    assert words("status")[3:] == [
+        ["a", "started", "-", "2", "-", "-"],
+        ["b", "failed", "100%", "0", "-", "-", "empty"],
+        ["c", "waiting", "-", "0", "-", "-"],
     ]
     words("delete", "night")
     assert redis_server.client.keys() == []

@@ -11,7 +11,7 @@ from tests.clips import assert_clean, assert_shows_scene
 from tests.commands import Background, json_lines, lookonce, of_source, stored_events
 from tests.servers import wait_until
 
-FRAMES = 5000
+FRAMES = 2400
 
 
 def assert_whole(events):

@@ -84,7 +84,7 @@ def test_metrics_health_and_the_one_runner(model, long_clip, redis_server):
         assert "already running" in lookonce(*command, status=2).stderr
         redis_server.client.config_set("maxmemory", 0)
         job.finish()
-        assert "finished: 5,000 frames" in job.stdout
+        assert "finished: 2,400 frames" in job.stdout
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

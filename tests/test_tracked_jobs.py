@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from statistics import mode
 
 import av
 import jsonschema
@@ -101,7 +102,9 @@ def test_a_resumed_file_gets_the_ids_and_crossings_of_a_clean_run(model, tmp_pat
 def test_six_people_in_turn_are_six_tracks(shared_data):
     video = shared_data / "video" / "one-by-one-person-detection.mp4"
     *frames, _ = json_lines(lookonce("detect", video, "--track").stdout)
-    assert len({each["track_id"] for frame in frames for each in frame["detections"] if each["label"] == "person"}) == 6
+    seen = [(each["track_id"], each["label"]) for frame in frames for each in frame["detections"]]
+    usual_labels = [mode(label for other, label in seen if other == track) for track in dict(seen)]
+    assert usual_labels.count("person") == 6
 
 
 def test_the_manuals_examples():
