@@ -108,8 +108,8 @@ def prepare_contenders(weights, videos_of, server):
         Contender("OpenVINO loop", PEER, size, default, videos, hints),
         Contender("Ray Data with torch", PEER, size, "fp32", videos, peer("ray_data", "")),
         Contender("Ray Data, tuned", PEER, size, best, videos, peer("ray_data", "tuned")),
-        Contender("lookonce run", SAME_WORK, size, best, videos_of(2), ours(weights, "--no-trim")),
-        Contender("lookonce run --trim", LESS_WORK, trimmed, best, videos_of(2), ours(weights, "--trim")),
+        Contender("lookonce run", SAME_WORK, size, best, longest, ours(weights, "--no-trim")),
+        Contender("lookonce run --trim", LESS_WORK, trimmed, best, longest, ours(weights, "--trim")),
         Contender("lookonce run --trim --precision int8", LESS_WORK, trimmed, "int8", longest, int8),
     ]
 

@@ -28,6 +28,7 @@ _POST_OPS = {
 }
 _IMAGES_AT_ONCE = 8
 _IMAGES_PER_STREAM = 4
+_FEW_CORES = 4
 _LARGE_MAP_VALUES = 1 << 19
 _SMALL_NETWORK_PARAMETERS = 5_000_000
 
@@ -52,13 +53,15 @@ class CpuEngine(Engine):
         # Late layers have the reverse, so several images share each reading of a kernel.
         large = [index for index, shape in enumerate(architecture.shapes) if shape.values > _LARGE_MAP_VALUES]
         self._first_shared_layer = min([max(large, default=0) + 1, *architecture.reused])
-        # A small network's layers are so short that cores sharing one spend their time waiting for each other,
-        # above all beside a decoder. So are int8's passes between layers. There, each core takes images of its own.
+        # Cores that share a layer wait for each other, above all beside a decoder, so each takes images of its own.
+        # A large network's kernels are then read by each core, which pays only for a full share, and on a few cores.
         self._cores = torch.get_num_threads()
         small = architecture.parameter_count < _SMALL_NETWORK_PARAMETERS
-        self._uses_streams = (small or dtype == torch.int8) and self._cores > 1
+        self._light = small or dtype == torch.int8
+        self._share = _IMAGES_PER_STREAM if self._light else _IMAGES_AT_ONCE
+        self._uses_streams = self._cores > 1 and (self._light or self._cores <= _FEW_CORES)
         self._latest: list[Future[Boxes]] = []
-        self.batch_size = max(32 if small else _IMAGES_AT_ONCE, _IMAGES_PER_STREAM * self._cores * self._uses_streams)
+        self.batch_size = max(32 if small else _IMAGES_AT_ONCE, self._share * self._cores * self._uses_streams)
         if model.trim:
             self._network.prepare_to_trim(architecture, self)
 
@@ -69,12 +72,9 @@ class CpuEngine(Engine):
         """With streams this returns at once, so that a core that is done can start on the next batch."""
         count = sum(map(len, runs))
         idle = all(share.done() for share in self._latest)
-        if not self._uses_streams or (idle and count < self._cores):  # then all cores on one image are the quickest
+        if not self._uses_streams or (idle and count < self._cores * (1 if self._light else self._share)):
             return super().submit(runs)
-        pool, size = (
-            _single_threaded_pool(self._cores, os.getpid()),
-            max(1, min(_IMAGES_PER_STREAM, count // self._cores)),
-        )
+        pool, size = _single_threaded_pool(self._cores, os.getpid()), max(1, min(self._share, count // self._cores))
         pixels = joined(runs)
         self._latest = shares = [pool.submit(self._find, pixels, start, size) for start in range(0, count, size)]
         return lambda: Boxes(*map(torch.cat, zip(*(share.result() for share in shares), strict=True)))
