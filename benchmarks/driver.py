@@ -90,7 +90,7 @@ def _drive(server, gpus):
 
     def lane(number):
         exchange = SimpleNamespace(remote=lambda tasks, orders: actor.exchange.remote(number, tasks))
-        slot = SimpleNamespace(start=lambda *_: None, gpu=True, is_far_away=True)
+        slot = SimpleNamespace(start=lambda *_: None, gpu=True, is_far_away=True, node_id=number)
         parts = SimpleNamespace(exchange=exchange), ray.put(Device("made-up GPUs", BATCH, 0))
         station = type("Station", (), {"start_decoder": lambda *_: parts})()
         vars(station).update(slot=slot, file_threads=NVDEC_THREADS, generation=0)
