@@ -62,14 +62,14 @@ def clip_of_length(video, frames, path):
     return path
 
 
-def best_seconds(calls, rounds=5, least_seconds=0.3):
+def best_seconds(calls, rounds=5, least_seconds=0.3, clock=time.perf_counter):
     """Each call's best time. They take turns, so that a noisy spell hits them all."""
     best = dict.fromkeys(calls, float("inf"))
     for _ in range(rounds):
         for name, call in calls.items():
             call()
-            started, count = time.perf_counter(), 0
-            while (elapsed := time.perf_counter() - started) < least_seconds:
+            started, count = clock(), 0
+            while (elapsed := clock() - started) < least_seconds:
                 call()
                 count += 1
             best[name] = min(best[name], elapsed / count)

@@ -1,4 +1,9 @@
-"""The region decode and NMS on one core, beside Python loops and a dense torch decode with OpenCV's NMS."""
+"""The region decode and NMS, in one core's CPU time, beside Python loops and a dense torch decode with OpenCV's NMS.
+
+The NMS compared is OpenCV's, since torchvision's wheels don't import beside a CPU-only torch.
+"""
+
+import time
 
 import cv2
 import torch
@@ -16,6 +21,7 @@ CASES = [
     ("80 classes", 32, 80, -4.0, 0.25),
     ("Threshold 0.005", 32, 20, -4.0, 0.005),
     ("A crowd of one class", 32, 1, -1.5, 0.25),
+    ("A crowd, batch 1", 1, 1, -1.5, 0.25),
 ]
 
 
@@ -41,18 +47,22 @@ def measure(name, images, classes, presence, threshold):
     calls = {
         "ours": lambda: detect_region(packed, anchors, selection),
         "dense": lambda: dense_with_opencv(output, anchors, selection),
+        "dense, packed": lambda: dense_with_opencv(packed, anchors, selection),
         "loops": lambda: reference.detect(output[:1].tolist(), ANCHORS, selection),
     }
-    seconds = best_seconds(calls, rounds=3)
-    rates = images / seconds["ours"], images / seconds["dense"], 1 / seconds["loops"]
-    return [name, f"{candidates:.0f}", *(f"{rate:,.0f}" for rate in rates)]
+    seconds = best_seconds(calls, rounds=3, clock=time.thread_time)
+    ours = images / seconds["ours"]
+    peers = images / min(seconds["dense"], seconds["dense, packed"]), 1 / seconds["loops"]
+    return [name, f"{candidates:.0f}", f"{ours:,.0f}", *(f"{rate:,.0f} ({ours / rate:,.1f}x)" for rate in peers)]
 
 
 def main():
     print(describe_machine())
     torch.set_num_threads(1)
+    cv2.setNumThreads(1)
     with torch.inference_mode():
-        header = ["Frames a second", "Candidates a frame", "lookonce", "Dense torch and OpenCV", "Python loops"]
+        peers = "Dense torch and OpenCV's NMS", "Python loops"
+        header = ["Frames a second (our lead)", "Candidates a frame", "lookonce", *peers]
         print_table(header, [measure(*case) for case in CASES])
 
 

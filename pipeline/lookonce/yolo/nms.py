@@ -1,13 +1,23 @@
 """Exact greedy non-maximum suppression over many groups at once.
 
-Shapes: N boxes in all; P pairs of boxes that share a group.
+It is many small steps on few numbers, and numpy's steps cost a fraction of torch's.
+Shapes: N boxes, whose corners are [4, N] float32 so that each step runs along a row; P pairs of them.
 """
 
+from typing import Any
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-# Pairs are compared in blocks of about this many. That bounds memory and changes no result.
-PAIRS_PER_BLOCK = 1 << 18
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.intp]
+
+# Boxes are judged this many at a time. That keeps their pairs in the cache, and changes no result.
+BOXES_PER_BLOCK = 1024
+# Cores are cut a little too large, so that rounding can't hide a pair.
+_SLACK = 0.999
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: float) -> Tensor:
@@ -16,56 +26,76 @@ def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: fl
     `boxes` is [N, 4] as x1, y1, x2, y2; `scores` and the integer `groups` are [N]. A kept box drops each
     lower-scoring box of its group whose IoU with it is above the threshold. Of equal scores, the earlier wins.
     """
+    corners, ranks = boxes.float().numpy(force=True).T, scores.double().numpy(force=True)
+    _, numbered = np.unique(groups.numpy(force=True), return_inverse=True)
+    return torch.from_numpy(greedy_nms(corners, ranks, numbered, iou_threshold)).to(boxes.device)
+
+
+def greedy_nms(corners: Floats, scores: Floats, groups: Indices, iou_threshold: float) -> Indices:
+    """`batched_nms` on arrays, with groups numbered from 0."""
+    if not iou_threshold >= 0:
+        raise ValueError(f"expected an IoU threshold of 0 or more, got {iou_threshold}")
     order = order_within_groups(scores, groups)
-    if len(order) == 0:
-        return order
-    corners = boxes.index_select(0, order).float().T.contiguous()
-    groups = groups.index_select(0, order)
-    position = torch.arange(len(order), device=order.device)
-    # A box's rivals are the better boxes of its group: those from the group's start up to the box itself.
-    rivals = position - torch.searchsorted(groups, groups)
-    _, block_sizes = torch.unique_consecutive(rivals.cumsum(0) // PAIRS_PER_BLOCK, return_counts=True)
-
-    kept = torch.ones_like(order, dtype=torch.bool)
-    for block in position.split(block_sizes.tolist()):
-        better, worse = _pairs(block, rivals.index_select(0, block))
-        overlapping = (_iou(corners, better, worse) > iou_threshold).nonzero().squeeze(1)
-        kept = _settle(kept, better.index_select(0, overlapping), worse.index_select(0, overlapping))
-    return order[kept]
+    finished, kept = [], order[:0]
+    for start in range(0, len(order), BOXES_PER_BLOCK):
+        # A dropped box drops nothing, so all that matters from before is what was kept of the group that goes on.
+        going_on = groups[kept].searchsorted(groups[order[start]])
+        finished.append(kept[:going_on])
+        block = np.concatenate([kept[going_on:], order[start : start + BOXES_PER_BLOCK]])
+        first, second = _overlapping(corners.take(block, axis=1), groups[block], float(iou_threshold))
+        kept = block[_settle(len(block), np.minimum(first, second), np.maximum(first, second))]
+    return np.concatenate([*finished, kept])
 
 
-def order_within_groups(scores: Tensor, groups: Tensor) -> Tensor:
+def order_within_groups(scores: Floats, groups: Indices) -> Indices:
     """The stable order by group, then by falling score."""
-    by_score = scores.argsort(descending=True, stable=True)
-    return by_score.index_select(0, groups.index_select(0, by_score).argsort(stable=True))
+    order: Indices = np.lexsort((-scores, groups))
+    return order
 
 
-def _pairs(positions: Tensor, rivals: Tensor) -> tuple[Tensor, Tensor]:
-    """Each position paired with the `rivals` positions just before it: two [P] tensors."""
-    owner = torch.repeat_interleave(rivals)
-    better = (positions - rivals.cumsum(0)).index_select(0, owner) + torch.arange(len(owner), device=owner.device)
-    return better, owner + positions[0]
+@np.errstate(all="ignore")  # an empty or endless box has an IoU of NaN, which is above nothing
+def _overlapping(corners: Floats, groups: Indices, threshold: float) -> tuple[Indices, Indices]:
+    """The pairs within a group whose IoU is above the threshold: two [P] arrays.
+
+    On each axis, such a pair shares more than t / (1 + t) of its two sides' sum. So with that much cut from both ends
+    of every side, the cores that are left still meet, and only those boxes need comparing.
+    """
+    sides = corners[2:] - corners[:2]
+    cuts = sides * (_SLACK * threshold / (1 + threshold))
+    lows, highs = corners[:2] + cuts, corners[2:] - cuts
+    # The arctangent squeezes each group into a stretch of its own on one line, keeping the order from left to right.
+    along = np.arctan([lows[0], highs[0]], dtype=np.float64) + 4.0 * groups
+    (first, second), top, bottom = _meeting(along[0], along[1]), lows[1], highs[1]
+    (near,) = ((top[first] <= bottom[second]) & (top[second] <= bottom[first])).nonzero()
+    first, second = first[near], second[near]
+
+    a, b, areas = corners.take(first, axis=1), corners.take(second, axis=1), sides[0] * sides[1]
+    shared_sides = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+    shared = shared_sides[0] * shared_sides[1]
+    (above,) = (shared / (areas[first] + areas[second] - shared) > threshold).nonzero()
+    return first[above], second[above]
 
 
-def _iou(corners: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    a, b = corners.gather(1, first.expand(4, -1)), corners.gather(1, second.expand(4, -1))
-    sides = (torch.minimum(a[2:], b[2:]) - torch.maximum(a[:2], b[:2])).clamp_(min=0)
-    shared = sides[0] * sides[1]
-    sides_a, sides_b = a[2:] - a[:2], b[2:] - b[:2]
-    return shared / (sides_a[0] * sides_a[1] + sides_b[0] * sides_b[1] - shared)
+def _meeting(starts: Floats, ends: Floats) -> tuple[Indices, Indices]:
+    """The pairs of intervals that meet. In order of starting, each meets those after it that start before it ends."""
+    order, following = starts.argsort(), np.arange(1, len(starts) + 1)
+    stops = np.maximum(starts[order].searchsorted(ends[order], "right"), following)
+    counts = stops - following
+    partners = (stops - counts.cumsum()).repeat(counts)
+    partners += np.arange(len(partners))
+    return order.repeat(counts), order[partners]
 
 
-def _settle(kept: Tensor, better: Tensor, worse: Tensor) -> Tensor:
+def _settle(count: int, better: Indices, worse: Indices) -> NDArray[np.bool_]:
     """Apply "a box stays unless a kept better box overlaps it" to all boxes at once, until nothing changes.
 
     Overlaps point only from better to worse, so the rule has one fixed point, which is greedy NMS's answer.
     Each round settles one more link of every chain, and real scenes take two to five.
     """
-    settled = kept
+    attacked = worse
     while True:
-        attackers = torch.zeros_like(kept, dtype=torch.int32).index_add_(
-            0, worse, settled.index_select(0, better).int()
-        )
-        previous, settled = settled, kept & (attackers == 0)
-        if torch.equal(previous, settled):
-            return settled
+        dropped = np.zeros(count, bool)
+        dropped[attacked] = True
+        previous, attacked = attacked, worse.compress(~dropped[better])
+        if attacked.tobytes() == previous.tobytes():
+            return ~dropped

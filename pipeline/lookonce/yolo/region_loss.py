@@ -29,7 +29,7 @@ def region_loss(output: Tensor, anchors: Tensor, truth: Truth) -> Tensor:
     grid = region_fields(output, len(anchors)).float()
     rows, columns = (torch.arange(side, device=output.device) for side in (height, width))
     cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)  # [H, W, 2]
-    boxes = boxes_in_cells(grid, cells[:, :, None], anchors).flatten(1, 3)
+    boxes = boxes_in_cells(torch, grid, cells[:, :, None], anchors).flatten(1, 3)
     presence, logits = grid[..., 4].flatten(1), grid[..., 5:].flatten(1, 3)
     if not len(truth.images):
         return F.softplus(presence).sum()

@@ -6,10 +6,11 @@ Shapes: K candidates and D detections in the whole batch; C classes.
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from lookonce.yolo.nms import batched_nms, order_within_groups
+from lookonce.yolo.nms import Floats, Indices, greedy_nms, order_within_groups
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,9 @@ class Candidates(NamedTuple):
     class_scores: Tensor  # [K, C] objectness times class probability
 
 
+CandidateArrays = tuple[Indices, Floats, Floats, Floats]  # the same, in numpy
+
+
 class Boxes(NamedTuple):
     """A batch's detections, by image and then by falling score."""
 
@@ -44,22 +48,29 @@ class Boxes(NamedTuple):
 
 
 def select(candidates: Candidates, selection: Selection) -> Boxes:
-    images, boxes, objectness, class_scores = candidates
-    best_scores, best_classes = class_scores.max(dim=1)
-    passing = (best_scores if selection.threshold_on == "score" else objectness) > selection.threshold
-    rows = passing.nonzero().squeeze(1)
+    images, *numbers = candidates
+    boxes, objectness, class_scores = (column.float().numpy(force=True) for column in numbers)
+    return select_arrays((images.long().numpy(force=True), boxes, objectness, class_scores), selection, images.device)
 
-    def survivors(rows: Tensor, scores: Tensor, groups: Tensor) -> Tensor:
+
+def select_arrays(candidates: CandidateArrays, selection: Selection, device: torch.device) -> Boxes:
+    images, boxes, objectness, class_scores = candidates
+    best_classes = class_scores.argmax(axis=1)
+    best_scores = class_scores[np.arange(len(images)), best_classes]
+    (rows,) = ((best_scores if selection.threshold_on == "score" else objectness) > selection.threshold).nonzero()
+
+    def survivors(rows: Indices, scores: Floats, groups: Indices) -> Indices:
         ranks = scores if selection.rank_by == "score" else objectness[rows]
-        return batched_nms(boxes[rows], ranks, groups, selection.nms_iou).sort().values
+        return np.sort(greedy_nms(boxes.T.take(rows, axis=1), ranks, groups, selection.nms_iou))
 
     # Class-agnostic NMS judges a box once, before it is given its labels, so they stay or go together.
     if selection.class_agnostic:
         rows = rows[survivors(rows, best_scores[rows], images[rows])]
     class_ids = best_classes[rows]
     if selection.multi_label:
-        labelled = (class_scores[rows] > selection.threshold).scatter_(1, class_ids[:, None], True)
-        repeats, class_ids = torch.nonzero(labelled, as_tuple=True)
+        labelled = class_scores[rows] > selection.threshold
+        labelled[np.arange(len(rows)), class_ids] = True
+        repeats, class_ids = labelled.nonzero()
         rows = rows[repeats]
     scores = class_scores[rows, class_ids]
     if not selection.class_agnostic:
@@ -68,4 +79,5 @@ def select(candidates: Candidates, selection: Selection) -> Boxes:
 
     order = order_within_groups(scores, images[rows])
     rows = rows[order]
-    return Boxes(images[rows], boxes[rows], scores[order], class_ids[order])
+    columns = images[rows], boxes.take(rows, axis=0), scores[order], class_ids[order]
+    return Boxes(*(torch.from_numpy(column).to(device) for column in columns))
