@@ -2,9 +2,14 @@
 
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from lookonce.config import Config
+from lookonce.models.loading import load_model
+from lookonce_workers.cluster import ray_session
 from tests.chaos import FAULTS, OPEN_GOP, assert_same_events, by_source, chaos, halting, parquet_events
 from tests.clips import write_clip
 from tests.clusters import ray_cluster
@@ -72,3 +77,34 @@ def test_a_node_that_shares_no_disk_gets_the_model_but_not_the_files(model, clip
         *_, running, error = lookonce("run", clip, "--model", model, *places, status=2).stderr.splitlines()
     assert running.startswith("Running on cpu")
     assert f"on node 127.0.0.1, {clip} cannot be read: No such file or directory; every node needs" in error
+
+
+def follow_a_cluster_of_gpus():
+    """Its own process, since it joins Ray. No lane has to get as far as being ready."""
+    with ray_cluster() as cluster, ray_session(cluster.address):
+        import ray
+
+        from lookonce_workers import fleet as fleets
+
+        config = Config(model={"device": "cuda"}, ray={"max_devices": 5})
+        fleet = fleets.Fleet(load_model(config.model), config, True, True, ("unix:///nowhere", "a", "", (), None))
+
+        def settles(backlog, seconds_left):
+            fleet.look()
+            fleet.resize(set(fleet.lanes[:backlog]), backlog, 0, seconds_left)
+            return fleet.devices, cluster.demand(), ray.available_resources().get("GPU", 0)
+
+        wait_until(lambda: settles(50, None) == (0, [{"GPU": 1}], 0))
+        cluster.add(gpus=2)
+        wait_until(lambda: settles(50, 600) == (2, [{"GPU": 1}] * 2, 0))
+        wait_until(lambda: settles(50, 6000) == (2, [{"GPU": 1}] * 3, 0))
+        fleets.IDLE_SECONDS = 0
+        for lane in fleet.lanes:
+            lane.device = "ready"
+        wait_until(lambda: settles(0, 1) == (1, [], 1))
+        fleet.close()
+
+
+def test_waiting_work_asks_for_gpus_and_idle_ones_are_given_back():
+    program = f"from {__name__} import follow_a_cluster_of_gpus as follow; follow()"
+    assert subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[1]).returncode == 0
