@@ -11,10 +11,12 @@ from benchmarks.common import print_table
 from tests.chaos import FAULTS, chaos
 from tests.darknet_files import write_marker_model
 
+FAULTS_PER_JOB = 26
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=120)
+    parser.add_argument("--faults", type=int, default=104)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--frames", type=int, default=3000, help="of the longest file")
     arguments = parser.parse_args()
@@ -25,9 +27,11 @@ def main():
             faults, jobs = [FAULTS[at % len(FAULTS)] for at in range(arguments.faults)], 0
             trial.rng.shuffle(faults)
             while faults:
+                faults, now = faults[:-FAULTS_PER_JOB], faults[-FAULTS_PER_JOB:]
                 try:
-                    trial.run_job(faults, next(outputs))
+                    trial.run_job(now, next(outputs))
                 finally:
+                    faults += now
                     print(*trial.log, f"{len(faults)} faults left", sep="\n", file=sys.stderr, flush=True)
                     trial.log.clear()
                 jobs += 1

@@ -119,7 +119,6 @@ class Chaos:
         self._proxies[0].delay, self._driver = 0.4, Background(*self._command)
         try:
             while faults and self._wait_for_progress():
-                self.log.append(f"-- {faults[-1]}")
                 time.sleep(self.rng.uniform(0, 0.5))
                 if self._inject(faults[-1]):
                     self.done[faults.pop()] += 1
@@ -148,7 +147,8 @@ class Chaos:
     def _restart_driver(self):
         self.log.append(self._driver.stderr)
         self._driver.__exit__()
-        self._driver = Background(*self._command)
+        self._driver = driver = Background(*self._command)
+        wait_until(lambda: "writes to Redis" in driver.stderr or driver.process.poll() is not None)  # it has the lease
 
     def _inject(self, fault):
         """Returns whether there was anything to strike."""
