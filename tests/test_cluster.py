@@ -24,8 +24,8 @@ def test_each_kind_of_fault_changes_nothing(model, tmp_path):
         faults = trial.rng.sample(FAULTS, len(FAULTS))
         while faults:
             trial.run_job(faults, output=False)
-    for cause in (" died", "Redis has lost its latest events", "has another runner"):
-        assert cause in "".join(trial.log)
+    assert trial.done == dict.fromkeys(FAULTS, 1)
+    assert trial.events_compared > 1500
 
 
 def test_from_no_nodes_to_one_file_on_two_gpus_and_from_s3_to_s3(model, tmp_path, redis_server, bucket):
