@@ -11,7 +11,7 @@ from itertools import count
 from math import ceil, inf
 from typing import NamedTuple
 
-from lookonce.bookmarks import BOOKMARK_SECONDS, Bookmark
+from lookonce.bookmarks import BOOKMARK_SECONDS, Bookmark, slot_of
 from lookonce.sources import Source
 from lookonce.tasks import Hand, Piece, Restart, Task
 
@@ -66,7 +66,7 @@ class Split:
         self.trouble_until: float | None = None  # once it is given up: the time up to which pieces are of no use
         self._true: Restart | None = cut.restart
         self._like, self._duration = cut.restart.bookmark, cut.duration
-        self._start = self._like.seconds // BOOKMARK_SECONDS * BOOKMARK_SECONDS
+        self._start = slot_of(self._like.seconds) * BOOKMARK_SECONDS
         self._length, self._longest = BOOKMARK_SECONDS, PIECE_FRAMES * self._like.seconds / cut.restart.seq
         self._parts: deque[_Part] = deque()
 

@@ -90,20 +90,27 @@ def _join(address: str) -> None:
         raise UsageError("--ray-address takes HOST:PORT of the cluster's head, or auto")
     try:
         if host:  # Ray would try for minutes, deaf to signals
-            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+            _reach(address, seconds=5)
         _init(address)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise UsageError(f"cannot join Ray at {address}: {str(error).strip().splitlines()[0]}") from None
 
 
+def _reach(address: str, seconds: float) -> None:
+    """Raises OSError if nothing answers at HOST:PORT."""
+    host, _, port = address.rpartition(":")
+    socket.create_connection((host.strip("[]"), int(port)), seconds).close()
+
+
 def _watch_head(address: str) -> threading.Event:
     """Until the event is set. A minute without its head, Ray would exit with status 1, which here means "finished"."""
-    done, (host, _, port) = threading.Event(), address.rpartition(":")
+    done = threading.Event()
 
     def watch() -> None:
         reached_at = time.monotonic()
         while not done.wait(_HEAD_SECONDS / 10):
-            with suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), _HEAD_SECONDS / 10):
+            with suppress(OSError):
+                _reach(address, _HEAD_SECONDS / 10)
                 reached_at = time.monotonic()
             if time.monotonic() > reached_at + _HEAD_SECONDS:
                 logging.getLogger(__name__).error("The job is unfinished: Ray's head at %s is gone", address)
